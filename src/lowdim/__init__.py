@@ -1,0 +1,36 @@
+"""Exact, fast dimension reduction for data larger than memory."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["PCA", "Source", "StreamingCovariance", "config", "load", "scan", "set_config"]
+
+if TYPE_CHECKING:
+    from lowdim._config import config, set_config
+    from lowdim._loading import load
+    from lowdim.covariance import StreamingCovariance
+    from lowdim.decomposition import PCA
+    from lowdim.sources import Source, scan
+
+# Names load on first use, so that `lowdim --help` does not wait for Numba.
+_HOMES = {
+    "PCA": "decomposition",
+    "Source": "sources",
+    "StreamingCovariance": "covariance",
+    "config": "_config",
+    "load": "_loading",
+    "scan": "sources",
+    "set_config": "_config",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lowdim' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"lowdim.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,171 @@
+"""PCA through the scatter matrix, in the cheapest arithmetic that meets the accuracy guarantee.
+
+A scatter matrix squares the condition number, so there are three levels: float32 products,
+float64 products, and float64 products of rows turned into an approximate eigenbasis, where the
+matrix is nearly diagonal and its rounding errors are relative to each variance. A sample chooses
+the level. The full pass then checks its own error, and is redone a level higher if need be.
+"""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from lowdim._config import settings
+from lowdim.decomposition.spectrum import (
+    EPSILON,
+    SINGLE_EPSILON,
+    Request,
+    Rotated,
+    Spectrum,
+    cholesky_factor,
+    solve,
+)
+from lowdim.kernels.tiled_moments import TILE_ROWS
+from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap, working_dtype
+from lowdim.passes.moments import Method, fold_blocks, gather_moments, moments_bytes, plan_moments
+from lowdim.passes.summary import Moments
+from lowdim.passes.sweep import NotRepresentable, require_memory
+from lowdim.passes.threads import blas_threads
+from lowdim.sources import Source
+from lowdim.sources.shard import Array
+
+_MOST_PASSES = 4
+_SAMPLE_PIECES = 32
+# What `Moments.rounding` gives for one float32 tile, relative to a column's variance.
+_TILE_ERROR = 7e-7
+# The p x p matrices alive at once in the costliest solve, an SVD after a rotated pass.
+_SOLVE_MATRICES = 10
+
+
+class Fit(NamedTuple):
+    moments: Moments
+    spectrum: Spectrum
+    n_passes: int
+
+
+class _Basis(NamedTuple):
+    centre: Array
+    inverse: Array
+    rotation: AffineMap
+
+
+def require_solve_memory(n_features: int) -> None:
+    needed = _SOLVE_MATRICES * moments_bytes(n_features)
+    require_memory(needed, f"PCA of {n_features:,} columns")
+
+
+@contextlib.contextmanager
+def solver_threads(n_features: int) -> Iterator[None]:
+    """Keep LAPACK to our threads. Below 1,000 columns, waking its pool gains next to nothing."""
+    if n_features <= 32:
+        yield
+        return
+    with blas_threads(1 if n_features < 1000 else settings().thread_count()):
+        yield
+
+
+def fit_moments(source: Source, request: Request) -> Fit:
+    p = source.shape[1]
+    require_solve_memory(p)
+    plan_moments(source, Method())
+    with solver_threads(p):
+        single, basis = _choose_level(source, request)
+        n_passes = 0
+        while True:
+            n_passes += 1
+            try:
+                moments, rotated = _gather(source, single, basis)
+            except NotRepresentable:
+                if not single:
+                    raise
+                single = False
+                continue
+            fit = Fit(moments, solve(moments, request, rotated), n_passes)
+            if _is_accurate(fit.spectrum, request, strict=single):
+                return fit
+            if n_passes == _MOST_PASSES:
+                worst = fit.spectrum.errors.max()
+                message = f"PCA missed tol={request.tol:g}: variances may be off by {worst:.1e}"
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
+                return fit
+            del fit  # the budget has no room for two passes' matrices
+            single, basis = False, None if single else _eigenbasis(moments, rotated)
+            del moments, rotated
+
+
+def _is_accurate(spectrum: Spectrum, request: Request, strict: bool) -> bool:
+    """Whether each variance is within `tol` or, unless `strict`, as good as an SVD makes it."""
+    allowed = request.tol * spectrum.variances
+    if not strict:
+        epsilon = min(request.epsilon, SINGLE_EPSILON)
+        singular = np.sqrt(spectrum.variances)
+        slip = 2 * max(8, np.sqrt(len(spectrum.mean))) * epsilon * singular[0]
+        small = (
+            singular < (1e-3 if request.tol > 1e-9 and epsilon > EPSILON else 1e-5) * singular[0]
+        )
+        allowed = np.maximum(allowed, small * slip * (2 * singular + slip))
+    return bool((spectrum.errors <= allowed).all())
+
+
+def _choose_level(source: Source, request: Request) -> tuple[bool, _Basis | None]:
+    """Whether to use float32 products, and the basis to turn the rows into, if any."""
+    n, p = source.shape
+    if source.dtype.itemsize == 1:
+        return False, None
+    # Narrow data is bound by memory, and small jobs are instant, in either precision.
+    single = working_dtype(source.dtype) == FLOAT32 and p > 16 and n * p * p > 2e7
+    if not single and request.tol > 1e-8:
+        return False, None
+    if n < max(1000 * p, 50_000):
+        # A sample would cost too much beside the pass. Few leading components are rarely small.
+        asked = request.n_components or p
+        return single and (isinstance(asked, float) or asked <= p // 2), None
+
+    method, piece = Method(), max(4 * p, 1024) // _SAMPLE_PIECES
+    piece = min(piece, plan_moments(source, method).block_rows)
+    sample = fold_blocks(source, source.blocks(piece, every=n // _SAMPLE_PIECES), method, piece)
+    if sample.count <= p:
+        return False, None
+    spectrum = solve(sample, request)
+    if single:
+        error = _TILE_ERROR * np.sqrt(p * TILE_ROWS / n)
+        typical = spectrum.components**2 @ (sample.diagonal() / spectrum.scale**2) / sample.count
+        return bool((2 * error * typical <= request.tol * spectrum.variances).all()), None
+    if _is_accurate(spectrum._replace(errors=2 * spectrum.errors), request, strict=False):
+        return False, None
+    return False, _eigenbasis(sample, None)
+
+
+def _eigenbasis(moments: Moments, rotated: Rotated | None) -> _Basis:
+    """The eigenbasis of the correlation matrix. Constant columns keep their own axes."""
+    p = moments.n_features
+    deviations = np.sqrt(moments.diagonal() / moments.count)
+    varying = deviations > 0
+    deviations[~varying] = 1
+    if rotated:
+        factor = rotated.factor[:, varying] / deviations[varying]
+        vectors = scipy.linalg.svd(factor, overwrite_a=True, check_finite=False)[2].T
+    else:
+        matrix = moments.scatter() / deviations / deviations[:, None]
+        vectors = np.linalg.eigh(matrix[np.ix_(varying, varying)])[1]
+    turn = np.eye(p)
+    turn[np.ix_(varying, varying)] = vectors
+    centre = moments.mean()
+    rotation = AffineMap(centre, turn / deviations[:, None], np.zeros(p), FLOAT64)
+    return _Basis(centre, turn.T * deviations, rotation)
+
+
+def _gather(source: Source, single: bool, basis: _Basis | None) -> tuple[Moments, Rotated | None]:
+    method = Method(single, basis.rotation if basis else None)
+    plan = plan_moments(source, method, 2 * moments_bytes(source.shape[1]) if basis else 0)
+    moments = gather_moments(source, method, plan)
+    if not basis:
+        return moments, None
+    factor = cholesky_factor(moments.scatter()) @ basis.inverse
+    offset = moments.mean() @ basis.inverse
+    original = Moments.from_scatter(moments, basis.centre, offset, factor.T @ factor)
+    return original, Rotated(factor, basis.inverse, moments.rounding())

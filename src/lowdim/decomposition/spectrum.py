@@ -1,0 +1,155 @@
+"""From moments to principal components, with an estimate of each variance's error."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+from scipy.linalg import lapack
+
+from lowdim.passes.summary import Moments
+from lowdim.sources.shard import Array
+
+EPSILON = 2.0**-52
+SINGLE_EPSILON = 2.0**-23
+
+
+class Request(NamedTuple):
+    n_components: int | float | None
+    standardize: bool
+    tol: float  # the relative error allowed in each variance
+    epsilon: float  # the relative precision of the input
+    ddof: float = 1
+
+
+class Spectrum(NamedTuple):
+    components: Array  # orthonormal rows
+    variances: Array
+    total_variance: float
+    mean: Array
+    scale: Array  # what each centred column was divided by
+    errors: Array  # the likely rounding error in each variance
+    noise: Array  # a variance at or below this cannot be told from zero
+
+
+class Rotated(NamedTuple):
+    """What a pass in another basis knows of the scatter matrix, beyond its rounded entries."""
+
+    factor: Array  # the scatter is factor.T @ factor
+    inverse: Array  # centred rows are rotated rows times this
+    rounding: Array  # as `Moments.rounding`, for the rotated columns
+
+
+def solve(moments: Moments, request: Request, rotated: Rotated | None = None) -> Spectrum:
+    """Find the leading eigenpairs of the covariance or correlation matrix."""
+    p, divisor = moments.n_features, moments.divisor(request.ddof)
+    column_variances = moments.diagonal() / divisor
+    varying = column_variances > 0
+    scale = np.sqrt(np.where(varying & request.standardize, column_variances, 1.0))
+    scaled_variances = column_variances / scale**2
+    total = float(scaled_variances.sum())
+
+    most = min(moments.count, p)
+    count = request.n_components if isinstance(request.n_components, int) else most
+    # Constant columns and centring leave directions whose variance is exactly zero.
+    rank = min(moments.count - 1, int(varying.sum()))
+
+    def wanted(values: Array) -> int:
+        if isinstance(request.n_components, float):
+            kept = np.searchsorted(np.cumsum(values[:rank]), request.n_components * total, "right")
+            return max(min(int(kept) + 1, rank), 1)
+        return count
+
+    if rank == 0:
+        values, vectors = np.zeros(varying.sum()), np.eye(varying.sum())
+    elif rotated:
+        values, vectors = _from_factor(rotated.factor[:, varying] / (scale[varying] * divisor**0.5))
+    else:
+        matrix = _scaled_covariance(moments, divisor, varying, scale)
+        values, vectors = _from_matrix(matrix, min(count, len(matrix)))
+        smallest = values[min(wanted(values), rank) - 1]
+        if (4 + np.sqrt(p)) * EPSILON * values[0] > request.tol * smallest:
+            del vectors
+            values, vectors = _from_factor(cholesky_factor(matrix))
+
+    count = wanted(values)
+    variances = np.zeros(count)
+    variances[: min(count, rank)] = values[: min(count, rank)]
+    components = _with_constant_columns(vectors[:count], varying, count)
+    del vectors
+    fix_signs(components, tie=1e-5 if request.epsilon > EPSILON else 1e-9)
+
+    mean, shares = moments.mean(), components**2
+    if rotated:
+        errors = ((components / scale) @ rotated.inverse.T) ** 2 @ rotated.rounding
+    else:
+        errors = shares @ (moments.rounding() / scale**2)
+    # Independent errors in p^2 entries can move a cluster of eigenvalues by sqrt(p) times one.
+    errors *= np.sqrt(p) / divisor
+    errors[rank:] = 0
+    # Rounding the input to its dtype adds this much variance to each column.
+    graininess = (request.epsilon * mean * varying / scale) ** 2 / 8 + scaled_variances * (
+        request.epsilon**2 / 8 + (4 * min(request.epsilon, SINGLE_EPSILON)) ** 2
+    )
+    noise = errors + shares @ graininess + (8 * EPSILON) ** 2 * variances[0]
+    return Spectrum(components, variances, total, mean, scale, errors, noise)
+
+
+def _scaled_covariance(moments: Moments, divisor: float, varying: Array, scale: Array) -> Array:
+    matrix = moments.scatter(divisor)
+    if (scale != 1).any():
+        matrix /= scale
+        matrix /= scale[:, None]
+    return matrix if varying.all() else matrix[np.ix_(varying, varying)]
+
+
+def _from_matrix(matrix: Array, count: int) -> tuple[Array, Array]:
+    """At least `count` leading eigenvalues, and their vectors as rows."""
+    size = len(matrix)
+    if size > 32 and count <= size // 6:
+        leading = size - count, size - 1
+        values, vectors = scipy.linalg.eigh(matrix.T, subset_by_index=leading, check_finite=False)
+        # Bisection can come back short when the last eigenvalue wanted is repeated.
+        if len(values) == count:
+            return values[::-1], vectors.T[::-1]
+    values, vectors = np.linalg.eigh(matrix)
+    return values[::-1], vectors.T[::-1]
+
+
+def _from_factor(factor: Array) -> tuple[Array, Array]:
+    """The eigenpairs of `factor.T @ factor`, with half the digits lost that the product costs."""
+    _, singular, vectors = scipy.linalg.svd(factor, overwrite_a=True, check_finite=False)
+    values = np.zeros(len(vectors))
+    values[: len(singular)] = singular**2
+    return values, vectors
+
+
+def cholesky_factor(matrix: Array) -> Array:
+    """A factor F with `F.T @ F = matrix`, which is positive semidefinite and is overwritten.
+
+    Each column of F is accurate relative to its own size, however the sizes differ.
+    """
+    sizes = np.sqrt(matrix.diagonal())
+    divisors = np.where(sizes > 0, sizes, 1.0)
+    matrix /= divisors
+    matrix /= divisors[:, None]
+    triangle, pivots, rank, _ = lapack.dpstrf(matrix.T, tol=4 * EPSILON, overwrite_a=True)
+    factor = np.triu(triangle[:rank])[:, np.argsort(pivots)]
+    factor *= sizes
+    return factor
+
+
+def _with_constant_columns(vectors: Array, varying: Array, count: int) -> Array:
+    """Widen the vectors to all columns, and make up `count` with constant columns' axes."""
+    components = np.zeros((count, len(varying)))
+    components[: len(vectors), varying] = vectors
+    missing = count - len(vectors)
+    components[np.arange(len(vectors), count), np.flatnonzero(~varying)[:missing]] = 1
+    return components
+
+
+def fix_signs(components: Array, tie: float) -> None:
+    """Make each row's largest entry positive. The first wins among those within `tie` of it."""
+    sizes = abs(components)
+    leaders = np.argmax(sizes >= (1 - tie) * sizes.max(axis=1, keepdims=True), axis=1)
+    components *= np.sign(components[np.arange(len(components)), leaders])[:, None]
+    components += 0.0  # no negative zeros

@@ -1,0 +1,184 @@
+"""The innermost matrix products: a block of sums held in vector registers.
+
+Operands are tiles, indexed `[row, strip, lane]` (see `tiles.py`), and strip-major unless said
+otherwise. A block has BLOCK_ROWS rows and a few strips. It is given as the tuple
+`(row, strip, strips, depth, ahead, stride)`: its place, its width, the length of its sums, and an
+address to prefetch from, `stride` bytes further at each step, so that the next tile arrives from
+memory at no cost.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from lowdim.kernels._cpu import BLOCK_ROWS, BLOCK_VECTORS, PAIRED_VECTORS, VECTOR_BYTES
+from lowdim.kernels._simd import (
+    I64,
+    broadcast,
+    call,
+    convert,
+    emit_prefetch,
+    locate,
+    suffix,
+    vector_like,
+)
+
+_BLOCK = types.UniTuple(types.intp, 6)
+
+
+class _Operand:
+    """An array inside generated code, addressed relative to one of its elements."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, array: Any, *origin: Any) -> None:
+        self.context, self.builder = context, builder
+        self.kind, self.array, self.origin = kind, array, origin
+
+    def pointer(self, *offsets: Any, along: Any = 0) -> Any:
+        """`along` counts further elements on an axis that is known to be contiguous."""
+        pairs = zip(self.origin, offsets, strict=True)
+        index = [self.builder.add(_as_index(a), _as_index(b)) for a, b in pairs]
+        pointer = locate(self.context, self.builder, self.kind, self.array, index)
+        return self.builder.gep(pointer, [_as_index(along)])
+
+    def vector_pointer(self, count: int, *offsets: Any, along: Any = 0) -> Any:
+        pointer = self.pointer(*offsets, along=along)
+        vector = ir.VectorType(pointer.type.pointee, count)
+        return self.builder.bitcast(pointer, vector.as_pointer())
+
+    def load(self, count: int, *offsets: Any, along: Any = 0) -> Any:
+        return self.builder.load(self.vector_pointer(count, *offsets, along=along), align=1)
+
+    def repeat(self, count: int, *offsets: Any, along: Any = 0) -> Any:
+        value = self.builder.load(self.pointer(*offsets, along=along))
+        return broadcast(self.builder, value, count)
+
+
+def _as_index(value: Any) -> Any:
+    return I64(value) if isinstance(value, int) else value
+
+
+def _multiply_add(builder: Any, left: Any, right: Any, total: Any) -> Any:
+    if not isinstance(total.type.element, ir.IntType):
+        return call(builder, f"llvm.fmuladd.{suffix(total.type)}", total.type, left, right, total)
+    # Each lane holds four bytes. The instruction takes one side as signed, so flip its top bits.
+    signed = builder.xor(right, right.type(-0x7F7F7F80))
+    name = f"llvm.x86.avx512.vpdpbusd.{8 * VECTOR_BYTES}"
+    return call(builder, name, total.type, total, left, signed)
+
+
+def _emit_block(
+    block: list[Any],
+    left: Callable[[Any, int], Any],
+    right: _Operand,
+    finish: Callable[[int, int, Any], None],
+    paired: bool = False,
+) -> None:
+    """Emit `finish(r, v, sum of left(t, r) * right[t, v] over t)` for each width of block."""
+    builder = right.builder
+    strips, depth, ahead, stride = block[2:]
+    vector = right.context.get_value_type(vector_like(right.kind))
+    count, span = vector.count, 3 if paired else 1
+    right.pointer(builder.sub(depth, I64(1)), 0, 0)  # where bounds are checked, checks the depth
+    for width in range(1, (PAIRED_VECTORS if paired else BLOCK_VECTORS) + 1):
+        with builder.if_then(builder.icmp_signed("==", strips, I64(width))):
+            sums = [
+                [cgutils.alloca_once_value(builder, vector(None)) for _ in range(width)]
+                for _ in range(BLOCK_ROWS)
+            ]
+            with cgutils.for_range_slice(builder, I64(0), depth, I64(span)) as (first, step):
+                wanted = builder.add(ahead, builder.mul(step, stride))
+                emit_prefetch(builder, builder.inttoptr(wanted, cgutils.voidptr_t))
+                times = [builder.add(first, I64(k)) for k in range(span)]
+                rights = [
+                    [right.load(count, 0, v, 0, along=builder.mul(t, I64(count))) for t in times]
+                    for v in range(width)
+                ]
+                for r, row in enumerate(sums):
+                    x = [left(t, r) for t in times]
+                    for slot, y in zip(row, rights, strict=True):
+                        # In the other order, LLVM moves the sums between registers and spills.
+                        total = _multiply_add(builder, x[-1], y[-1], builder.load(slot))
+                        if paired:
+                            factors = builder.fadd(x[0], y[1]), builder.fadd(x[1], y[0])
+                            total = _multiply_add(builder, *factors, total)
+                        builder.store(total, slot)
+            for r, row in enumerate(sums):
+                for v, slot in enumerate(row):
+                    finish(r, v, builder.load(slot))
+
+
+def _gram_block(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    tile, paired = signature.args[0], len(args) > 3
+    count = vector_like(tile).lanes
+    block = cgutils.unpack_tuple(builder, args[2])
+    i, strip = block[:2]
+    j = builder.mul(strip, I64(count))
+
+    def operand(position: int, *origin: Any) -> _Operand:
+        return _Operand(context, builder, signature.args[position], args[position], *origin)
+
+    columns = operand(0, 0, builder.udiv(i, I64(count)), builder.urem(i, I64(count)))
+    gram = operand(1, i, j)
+    for r in range(BLOCK_ROWS):
+        for line in range(0, (PAIRED_VECTORS if paired else BLOCK_VECTORS) * count, 8):
+            emit_prefetch(builder, gram.pointer(r, 0, along=line))
+
+    def finish(r: int, v: int, total: Any) -> None:
+        if paired:
+            terms = operand(3, i).repeat(count, r), operand(3, j).load(count, v * count)
+            total = builder.fsub(total, builder.fadd(*terms))
+        total = convert(context, builder, total, tile.dtype, types.float64)
+        before = gram.load(count, r, v * count)
+        if paired:
+            total = builder.fmul(total, operand(4, j).load(count, v * count))
+            total = _multiply_add(builder, total, operand(4, i).repeat(count, r), before)
+        else:
+            total = builder.fadd(before, total)
+        builder.store(total, gram.vector_pointer(count, r, v * count), align=1)
+
+    def left(t: Any, r: int) -> Any:
+        return columns.repeat(count, 0, 0, 0, along=builder.add(builder.mul(t, I64(count)), I64(r)))
+
+    _emit_block(block, left, operand(0, 0, strip, 0), finish, paired)
+
+
+@intrinsic
+def add_gram_block(_: Any, tile: Any, gram: Any, block: Any) -> Any:
+    """Add one block of `tile.T @ tile` to the float64 `gram`.
+
+    An int32 tile holds four unsigned bytes a lane, and yields sums of a * (b - 128).
+    """
+    return types.void(tile, gram, _BLOCK), _gram_block
+
+
+@intrinsic
+def add_paired_gram_block(_: Any, tile: Any, gram: Any, block: Any, terms: Any, units: Any) -> Any:
+    """As `add_gram_block`, three rows a step, by the identity in `products.py`."""
+    return types.void(tile, gram, _BLOCK, terms, units), _gram_block
+
+
+@intrinsic
+def store_product_block(_: Any, tile: Any, factor: Any, out: Any, block: Any) -> Any:
+    """Write one block of `tile @ factor` to the tile `out`. `tile` is row-major."""
+    count = vector_like(tile).lanes
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        block = cgutils.unpack_tuple(builder, args[3])
+        row, strip = block[:2]
+        rows = _Operand(context, builder, tile, args[0], row, 0, 0)
+        right = _Operand(context, builder, factor, args[1], 0, strip, 0)
+        result = _Operand(context, builder, out, args[2], row, strip, 0)
+
+        def left(t: Any, r: int) -> Any:
+            return rows.repeat(count, r, 0, 0, along=t)
+
+        def finish(r: int, v: int, total: Any) -> None:
+            builder.store(total, result.vector_pointer(count, r, v, 0), align=1)
+
+        _emit_block(block, left, right, finish)
+
+    return types.void(tile, factor, out, _BLOCK), codegen

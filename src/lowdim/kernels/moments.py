@@ -1,0 +1,226 @@
+"""Centred, mergeable moments: the count, weight, mean and scatter matrix of some rows.
+
+They live in one C-ordered float64 array, all zeros when empty. The mean and the scatter are
+double-double numbers, so that no offset costs accuracy and a removed row leaves no trace.
+Sets of rows combine by the pairwise formula of Chan, Golub and LeVeque (1979):
+
+    S = S_a + S_b + w_a w_b / (w_a + w_b) * d d',    d = mean_b - mean_a.
+
+This layout is part of the saved format.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+from lowdim.kernels import _double_double as dd
+from lowdim.kernels._compile import inner, kernel
+from lowdim.kernels._simd import lanes, load_first, splat, store_first
+
+Floats = NDArray[np.float64]
+
+# Rows of the array.
+TOTALS = 0
+MEAN, MEAN_LOW = 1, 2
+DELTA, DELTA_LOW = 3, 4  # scratch: the d of the formula
+ROUNDING = 5  # bounds the error that float64 tiles left in each diagonal entry
+FLOOR = 6  # the same for double-double arithmetic
+DRIFT = 7  # the measured error that float32 tiles left in each diagonal entry
+# S[i, j] for j >= i is at [SCATTER + i, j]. Its low part fills the other triangle, upside down.
+SCATTER = 8
+
+# Entries of the TOTALS row.
+COUNT, WEIGHT, WEIGHT_LOW = 0, 1, 2
+FADED = 3  # the sum of weight * decay^2, which the unbiased divisor needs
+
+_PAIR_EPSILON = 2.0**-102
+
+
+@register_jitable
+def moments_shape(n_features: int) -> tuple[int, int]:
+    """The shape of the float64 array that holds the moments of `n_features` columns."""
+    return SCATTER + n_features + 1, max(n_features, FADED + 1)
+
+
+@register_jitable
+def feature_count(moments: Floats) -> int:
+    return len(moments) - SCATTER - 1
+
+
+@inner
+def load_pair(moments: Floats, row: int, j: int) -> Any:
+    """A vector of double-double numbers from two neighbouring rows."""
+    left = feature_count(moments) - j
+    high = load_first(moments, (row, j), moments, left)
+    return high, load_first(moments, (row + 1, j), moments, left)
+
+
+@inner
+def store_pair(moments: Floats, row: int, j: int, pair: Any) -> None:
+    left = feature_count(moments) - j
+    store_first(moments, (row, j), pair[0], left)
+    store_first(moments, (row + 1, j), pair[1], left)
+
+
+@inner
+def _load_scatter(moments: Floats, i: int, j: int) -> Any:
+    p = feature_count(moments)
+    high = load_first(moments, (SCATTER + i, j), moments, p - j)
+    return high, load_first(moments, (SCATTER + p - i, j - i), moments, p - j)
+
+
+@inner
+def add_to_scatter(moments: Floats, i: int, j: int, pair: Any) -> None:
+    """Add a vector of double-double numbers to S[i, j:]."""
+    p = feature_count(moments)
+    high, low = dd.add(_load_scatter(moments, i, j), pair)
+    store_first(moments, (SCATTER + i, j), high, p - j)
+    store_first(moments, (SCATTER + p - i, j - i), low, p - j)
+
+
+@inner
+def pool_means(moments: Floats, weight: Any) -> Any:
+    """Pool with rows of the given weight whose mean is in DELTA, which then becomes d.
+
+    Returns the factor of d d'. Weights are double-double, and negative for removal.
+    """
+    before = moments[TOTALS, WEIGHT], moments[TOTALS, WEIGHT_LOW]
+    after = dd.add(before, weight)
+    share = dd.divide(weight, after)
+    shares = splat(share[0], moments), splat(share[1], moments)
+    for j in range(0, feature_count(moments), lanes(moments)):
+        mean = load_pair(moments, MEAN, j)
+        delta = dd.add(load_pair(moments, DELTA, j), (0.0 - mean[0], 0.0 - mean[1]))
+        store_pair(moments, DELTA, j, delta)
+        store_pair(moments, MEAN, j, dd.add(mean, dd.multiply(delta, shares)))
+    moments[TOTALS, WEIGHT], moments[TOTALS, WEIGHT_LOW] = after
+    return dd.multiply(before, share)
+
+
+@inner
+def _pool(moments: Floats, weight: Any) -> None:
+    """Pool the means as `pool_means`, and add the d d' term to the scatter."""
+    factor = pool_means(moments, weight)
+    if factor[0] == 0:
+        return
+    p = feature_count(moments)
+    for i in range(p):
+        delta = moments[DELTA, i]
+        high, low = dd.multiply((delta, moments[DELTA_LOW, i]), factor)
+        reach = abs(delta) + abs(moments[MEAN, i]) * moments[TOTALS, WEIGHT]
+        moments[FLOOR, i] += _PAIR_EPSILON * abs(moments[SCATTER + i, i])
+        moments[FLOOR, i] += _PAIR_EPSILON * abs(high) * reach
+        scaled = splat(high, moments), splat(low, moments)
+        for j in range(i, p, lanes(moments)):
+            add_to_scatter(moments, i, j, dd.multiply(load_pair(moments, DELTA, j), scaled))
+
+
+@kernel
+def clear_scatter(moments: Floats) -> None:
+    for i in range(ROUNDING, len(moments)):
+        for j in range(moments.shape[1]):
+            moments[i, j] = 0.0
+
+
+@inner
+def pool_row(moments: Floats, row: Any, weight: float) -> None:
+    """Add one row, or remove it if `weight` is negative. The caller keeps the count."""
+    if weight == 0:
+        return
+    if moments[TOTALS, WEIGHT] + weight <= 2.0**-50 * -weight:
+        moments[TOTALS, WEIGHT] = moments[TOTALS, WEIGHT_LOW] = moments[TOTALS, FADED] = 0.0
+        clear_scatter(moments)
+        return
+    for j in range(feature_count(moments)):
+        moments[DELTA, j], moments[DELTA_LOW, j] = row[j], 0.0
+    _pool(moments, (weight, 0.0))
+    moments[TOTALS, FADED] += weight
+
+
+@kernel
+def pool_rows(moments: Floats, rows: Any, weights: Floats, sign: float) -> None:
+    """Add (`sign` 1) or remove (-1) rows one by one. Empty `weights` stand for ones."""
+    for r in range(len(rows)):
+        pool_row(moments, rows[r], sign * weights[r] if len(weights) else sign)
+    moments[TOTALS, COUNT] += sign * len(rows)
+
+
+@kernel
+def pool_moments(moments: Floats, other: Floats) -> None:
+    """Add the rows that `other` summarises."""
+    p = feature_count(moments)
+    moments[TOTALS, COUNT] += other[TOTALS, COUNT]
+    if other[TOTALS, WEIGHT] == 0:
+        return
+    moments[TOTALS, FADED] += other[TOTALS, FADED]
+    for i in range(p):
+        moments[DELTA, i], moments[DELTA_LOW, i] = other[MEAN, i], other[MEAN_LOW, i]
+        for row in range(ROUNDING, SCATTER):
+            moments[row, i] += other[row, i]
+        for j in range(i, p, lanes(moments)):
+            add_to_scatter(moments, i, j, _load_scatter(other, i, j))
+    _pool(moments, (other[TOTALS, WEIGHT], other[TOTALS, WEIGHT_LOW]))
+
+
+@kernel
+def fade(moments: Floats, factor: float) -> None:
+    """Multiply the weight of every row so far by `factor`."""
+    moments[TOTALS, WEIGHT] *= factor
+    moments[TOTALS, WEIGHT_LOW] *= factor
+    moments[TOTALS, FADED] *= factor * factor
+    for i in range(ROUNDING, len(moments)):
+        for j in range(moments.shape[1]):
+            moments[i, j] *= factor
+
+
+@register_jitable
+def divisor(moments: Floats, ddof: float) -> float:
+    """What turns the scatter into a covariance. Without fading, the weight minus `ddof`."""
+    weight = moments[TOTALS, WEIGHT]
+    return weight - ddof * moments[TOTALS, FADED] / weight if weight > 0 else 0.0
+
+
+@kernel
+def read_scatter(moments: Floats, denominator: float, out: Floats) -> None:
+    """Write the whole scatter matrix over `denominator`, with zeros for constant columns."""
+    p = feature_count(moments)
+    block = 32  # mirrored in blocks, to stay in cache
+    for top in range(0, p, block):
+        for left in range(top, p, block):
+            for i in range(top, min(top + block, p)):
+                for j in range(max(i, left), min(left + block, p)):
+                    out[i, j] = out[j, i] = moments[SCATTER + i, j] / denominator
+    for i in range(p):
+        if moments[SCATTER + i, i] <= moments[FLOOR, i]:
+            for j in range(p):
+                out[i, j] = out[j, i] = 0.0
+
+
+@kernel
+def is_finite(moments: Floats) -> bool:
+    probe = 0.0
+    for i in range(feature_count(moments)):
+        probe += 0.0 * moments[MEAN, i] + 0.0 * moments[SCATTER + i, i]
+    return probe == 0
+
+
+@kernel
+def damaged_column(moments: Floats) -> int:
+    """The first column whose variance removals have left negative or unreliable, or -1."""
+    for i in range(feature_count(moments)):
+        scatter = moments[SCATTER + i, i]
+        if scatter < -moments[FLOOR, i] or moments[ROUNDING, i] > 1e-6 * abs(scatter):
+            return i
+    return -1
+
+
+@kernel
+def are_moderate(rows: Floats, start: int, stop: int) -> bool:
+    """Whether some rows are finite, and so small that no sum of their squares overflows."""
+    moderate = True
+    for r in range(start, stop):
+        for j in range(rows.shape[1]):
+            moderate &= abs(rows[r, j]) < 1e100
+    return moderate

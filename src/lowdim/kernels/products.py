@@ -1,0 +1,146 @@
+"""Products of tiles: by register blocks on x86 with AVX2 or later, and by BLAS elsewhere.
+
+Where the CPU has adders to spare, Gram matrices pass the multiply-add limit by Winograd's
+identity ("A new algorithm for inner product", 1968), applied to two rows of every three:
+
+    x0 y0 + x1 y1 = (x0 + y1)(x1 + y0) - x0 x1 - y0 y1.
+
+The last two terms belong to single columns and are summed once. The identity is accurate only
+for columns of like size, so each tile's columns are first scaled by powers of two.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from lowdim.kernels._compile import inner
+from lowdim.kernels._cpu import (
+    BLOCK_ROWS,
+    BLOCK_VECTORS,
+    PAIRED_VECTORS,
+    REGISTER_BLOCKS,
+    SPARE_ADDERS,
+)
+from lowdim.kernels._register_block import (
+    add_gram_block,
+    add_paired_gram_block,
+    store_product_block,
+)
+from lowdim.kernels._simd import lanes, load, multiply_add, splat, store, widen
+from lowdim.kernels.tiles import Array
+
+
+@inner
+def _gram_blocks(tile: Array, gram: Array, panel: int, steps: int, ahead: Any) -> Any:
+    """Lay out the upper triangle in panels of strips, counted from the right.
+
+    Returns where the first, narrow panel stops, and the prefetch stride that spreads `ahead`
+    over all blocks.
+    """
+    strips = tile.shape[1]
+    first_stop = (strips - 1) % panel + 1
+    blocks = 0
+    for stop in range(first_stop, strips + 1, panel):
+        blocks += min(stop * lanes(tile), len(gram)) // BLOCK_ROWS
+    return first_stop, -(-ahead[1] // (blocks * steps))
+
+
+@inner
+def pairs_pay(tile: Array) -> bool:
+    return SPARE_ADDERS and tile.shape[1] > 3
+
+
+@inner
+def balance_strip(tile: Array, count: int, strip: int, terms: Array, units: Array) -> None:
+    """Ready a strip for `add_paired_gram`. `units` comes in holding its sums of squares."""
+    first = strip * lanes(tile)
+    limit = 126 if tile.itemsize == 4 else 1022
+    for j in range(first, first + lanes(tile)):
+        bits: Any = np.float64(units[j]).view(np.int64)
+        exponent = max(-limit, min(((bits >> 52 & 2047) - 1023) >> 1, limit))
+        terms[j] = np.int64((1023 - exponent) << 52).view(np.float64)
+        units[j] = np.int64((1023 + exponent) << 52).view(np.float64) if units[j] != 0 else 0.0
+    scale, total = load(terms, first, tile), splat(0, tile)
+    for r in range(count, count + (-count) % 3):
+        store(tile, (r, strip, 0), total)
+    for r in range(0, count, 3):
+        a, b = load(tile, (r, strip, 0), tile) * scale, load(tile, (r + 1, strip, 0), tile) * scale
+        store(tile, (r, strip, 0), a)
+        store(tile, (r + 1, strip, 0), b)
+        store(tile, (r + 2, strip, 0), load(tile, (r + 2, strip, 0), tile) * scale)
+        total = multiply_add(a, b, total)
+    store(terms, first, total)
+
+
+@inner
+def add_paired_gram(
+    tile: Array, depth: int, gram: Array, terms: Array, units: Array, ahead: Any
+) -> None:
+    """As `add_gram`, for a tile whose strips went through `balance_strip`."""
+    if SPARE_ADDERS:
+        location, steps = ahead[0], -(-depth // 3)
+        first_stop, stride = _gram_blocks(tile, gram, PAIRED_VECTORS, steps, ahead)
+        for stop in range(first_stop, tile.shape[1] + 1, PAIRED_VECTORS):
+            for i in range(0, min(stop * lanes(tile), len(gram)), BLOCK_ROWS):
+                strip = max(stop - PAIRED_VECTORS, i // lanes(tile))
+                block = i, strip, stop - strip, depth, location, stride
+                add_paired_gram_block(tile, gram, block, terms, units)
+                location += steps * stride
+
+
+if REGISTER_BLOCKS:
+
+    @inner
+    def add_gram(tile: Array, depth: int, gram: Array, spare: Array, ahead: Any) -> None:
+        """Add the upper triangle of `tile[:depth].T @ tile[:depth]` to `gram`.
+
+        Entries just below the diagonal change too. `ahead` comes from `upcoming`.
+        """
+        location = ahead[0]
+        first_stop, stride = _gram_blocks(tile, gram, BLOCK_VECTORS, depth, ahead)
+        for stop in range(first_stop, tile.shape[1] + 1, BLOCK_VECTORS):
+            for i in range(0, min(stop * lanes(tile), len(gram)), BLOCK_ROWS):
+                strip = max(stop - BLOCK_VECTORS, i // lanes(tile))
+                add_gram_block(tile, gram, (i, strip, stop - strip, depth, location, stride))
+                location += depth * stride
+
+    @inner
+    def multiply(tile: Array, count: int, factor: Array, out: Array, ahead: Any) -> None:
+        """Set `out[:count]` to `tile[:count] @ factor`, for a row-major `tile`."""
+        depth, strips = factor.shape[:2]
+        blocks = -(-strips // BLOCK_VECTORS) * -(-count // BLOCK_ROWS)
+        location, stride = ahead[0], -(-ahead[1] // (blocks * depth))
+        for strip in range(0, strips, BLOCK_VECTORS):
+            width = min(BLOCK_VECTORS, strips - strip)
+            for r in range(0, count, BLOCK_ROWS):
+                store_product_block(tile, factor, out, (r, strip, width, depth, location, stride))
+                location += depth * stride
+
+else:
+    from lowdim.kernels._blas import blas
+
+    # BLAS is column-major, so it sees the transpose of each row-major tile.
+    _syrk, _gemm = blas("syrk"), blas("gemm")
+    _LOWER, _PLAIN = ord("L"), ord("N")
+
+    @inner
+    def _leading(tile: Array) -> int:
+        return max(tile.strides[0] // tile.itemsize, tile.shape[1] * tile.shape[2])
+
+    @inner
+    def add_gram(tile: Array, depth: int, gram: Array, spare: Array, ahead: Any) -> None:
+        size, width = len(spare), lanes(tile)
+        _syrk((_LOWER, _PLAIN, size, depth, 1.0, tile, _leading(tile), 0.0, spare, size))
+        for i in range(len(gram)):
+            for j in range(i - i % width, size, width):
+                product = widen(load(spare, (i, j), tile))
+                store(gram, (i, j), load(gram, (i, j), product) + product)
+
+    @inner
+    def multiply(tile: Array, count: int, factor: Array, out: Array, ahead: Any) -> None:
+        columns, depth = factor.shape[1] * factor.shape[2], len(factor)
+        _gemm((
+            _PLAIN, _PLAIN, columns, count, depth,
+            1.0, factor, _leading(factor), tile, _leading(tile),
+            0.0, out, _leading(out),
+        ))  # fmt: skip

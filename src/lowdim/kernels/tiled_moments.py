@@ -1,0 +1,260 @@
+"""Moments of many rows at the speed of a matrix product.
+
+Rows are taken in runs. Each tile of a run is shifted, multiplied by its own transpose in
+registers, and flushed into a float64 Gram matrix, which then joins the moments.
+
+The shift is the mean so far, or the run's own mean when the run outweighs all before it. Either
+way the shifted sums of squares are at most twice what the run adds to the scatter, so nothing
+cancels, whatever the offset, drift or outliers.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.extending import register_jitable
+
+from lowdim.kernels import _double_double as dd
+from lowdim.kernels._compile import inner, kernel
+from lowdim.kernels._cpu import BLOCK_ROWS, REGISTER_BLOCKS
+from lowdim.kernels._simd import (
+    element,
+    lanes,
+    load,
+    load_first,
+    multiply_add,
+    splat,
+    store,
+    store_first,
+    widen,
+)
+from lowdim.kernels.moments import (
+    COUNT,
+    DELTA,
+    DELTA_LOW,
+    DRIFT,
+    FADED,
+    MEAN,
+    ROUNDING,
+    TOTALS,
+    WEIGHT,
+    Floats,
+    add_to_scatter,
+    feature_count,
+    pool_means,
+)
+from lowdim.kernels.products import add_gram, add_paired_gram, balance_strip, pairs_pay
+from lowdim.kernels.tiles import Array, aligned_zeros, fill_tile, new_tile, upcoming
+
+# A multiple of 3 and of every lane count. So many products of bytes sum exactly in float32.
+TILE_ROWS = 240
+RUN_ROWS = 64 * 4 * TILE_ROWS
+_FIRST_RUN_ROWS = 16 * TILE_ROWS
+TILE_ROUNDING = 16 * 2.0**-52
+_NONE, _PLAIN, _PAIRED = range(3)
+
+
+class Workspace(NamedTuple):
+    """Scratch for one thread."""
+
+    tile: Array
+    spare: Array  # for BLAS, a tile's product
+    shift: Array
+    gram: Floats
+    sums: Floats
+    squares: Floats
+    terms: Array  # for paired products
+    units: Floats
+
+
+@register_jitable
+def new_workspace(n_features: int, dtype: Any, tile_rows: int = TILE_ROWS) -> Workspace:
+    """Scratch whose tiles hold `dtype`: float32, float64, or int32 for packed bytes."""
+    tile = new_tile(tile_rows, n_features, dtype, True)
+    padded = tile.shape[1] * tile.shape[2]
+    height = -(-n_features // BLOCK_ROWS) * BLOCK_ROWS
+    gram = aligned_zeros(height * (padded + 8), np.float64).reshape(height, padded + 8)
+    side = 0 if REGISTER_BLOCKS else padded
+    spare = np.zeros((side, side), dtype)
+    narrow = aligned_zeros(2 * padded, dtype).reshape(2, padded)
+    wide = aligned_zeros(3 * padded, np.float64).reshape(3, padded)
+    return Workspace(tile, spare, narrow[0], gram, wide[0], wide[1], narrow[1], wide[2])
+
+
+@inner
+def _weigh_and_sum(work: Workspace, count: int, weights: Floats, start: int, paired: bool) -> None:
+    """Scale the tile's rows by their weights' roots, and add up its columns in float64."""
+    tile = work.tile
+    for strip in range(tile.shape[1]):
+        zero = splat(0, tile)
+        sums = squares = other_sums = other_squares = widen(zero)
+        if len(weights):
+            for r in range(count):
+                root = math.sqrt(weights[start + r])
+                values = load(tile, (r, strip, 0), tile) * root if root > 0 else zero
+                store(tile, (r, strip, 0), values)
+                sums = multiply_add(widen(values), root, sums)
+                squares = multiply_add(widen(values), widen(values), squares)
+        else:
+            for r in range(0, count, 2):  # two chains, to hide the additions' latency
+                a = load(tile, (r, strip, 0), sums)
+                b = load(tile, (r + 1, strip, 0), sums) if r + 1 < count else widen(zero)
+                sums, squares = sums + a, multiply_add(a, a, squares)
+                other_sums, other_squares = other_sums + b, multiply_add(b, b, other_squares)
+        j = strip * lanes(tile)
+        store(work.sums, j, load(work.sums, j, sums) + (sums + other_sums))
+        squares = squares + other_squares
+        store(work.squares, j, load(work.squares, j, sums) + squares)
+        if paired:
+            store(work.units, j, squares)
+            balance_strip(tile, count, strip, work.terms, work.units)
+
+
+@inner
+def _sweep(
+    rows: Array, weights: Floats, start: int, stop: int, work: Workspace, product: int
+) -> None:
+    """Find the sums, the squares and, if asked, the Gram matrix of the shifted rows."""
+    for j in range(len(work.sums)):
+        work.sums[j] = work.squares[j] = 0.0
+    step = len(work.tile)
+    for first in range(start, stop, step):
+        count = min(step, stop - first)
+        fill_tile(rows, first, count, work.shift, work.tile)
+        _weigh_and_sum(work, count, weights, first, product == _PAIRED)
+        ahead = upcoming(rows, first + step, step)
+        if product == _PAIRED:
+            add_paired_gram(work.tile, count, work.gram, work.terms, work.units, ahead)
+        elif product == _PLAIN:
+            add_gram(work.tile, count, work.gram, work.spare, ahead)
+
+
+@inner
+def _absorb(moments: Floats, work: Workspace, weight: float) -> None:
+    """Move a run, given by its Gram matrix and sums about the shift, into the moments."""
+    p, gram, sums = feature_count(moments), work.gram, work.sums
+    for j in range(p):
+        pair = dd.two_sum(np.float64(work.shift[j]), sums[j] / weight)
+        moments[DELTA, j], moments[DELTA_LOW, j] = pair
+    factor = pool_means(moments, (weight, 0.0))[0]
+    moments[TOTALS, FADED] += weight
+    zero = splat(0, moments)
+    for i in range(p):
+        offset, pull = sums[i] / weight, factor * moments[DELTA, i]
+        moments[ROUNDING, i] += TILE_ROUNDING * (gram[i, i] + pull * moments[DELTA, i])
+        if work.tile.itemsize < 8:
+            moments[DRIFT, i] += gram[i, i] - work.squares[i]
+        for j in range(i, p, lanes(moments)):
+            centred = load_first(gram, (i, j), gram, p - j) - offset * load_first(
+                sums, j, gram, p - j
+            )
+            term = multiply_add(load_first(moments, (DELTA, j), gram, p - j), pull, centred)
+            add_to_scatter(moments, i, j, (term, zero))
+            store_first(gram, (i, j), zero, p - j)
+
+
+@inner
+def _is_finite(work: Workspace, p: int) -> bool:
+    """Whether the run's sums are finite, which stands in for a scan of the data."""
+    probe = 0.0
+    for j in range(p):
+        probe += 0.0 * work.gram[j, j]
+    return probe == 0
+
+
+@kernel
+def add_rows(moments: Floats, rows: Array, weights: Floats, scratch: Any, whole: bool) -> bool:
+    """Add `rows` to `moments` through float tiles. Empty `weights` stand for ones.
+
+    `scratch` is a Workspace or a tuple of its fields. `whole` keeps the shift a whole number,
+    which makes the products of small integers exact.
+    Returns False, leaving `moments` and `scratch` unusable, if a value or a product is not finite.
+    """
+    work = Workspace(*scratch)
+    p, shift = feature_count(moments), work.shift
+    product = _PAIRED if pairs_pay(work.tile) and not whole else _PLAIN
+    stop = 0
+    while stop < len(rows):
+        # Runs double in length, so that only a short first one needs its own mean.
+        start, seen = stop, int(moments[TOTALS, COUNT]) + stop
+        stop = min(start + min(max(seen, _FIRST_RUN_ROWS), RUN_ROWS), len(rows))
+        weight, heaviest = float(stop - start), start
+        if len(weights):
+            weight = 0.0
+            for r in range(start, stop):
+                weight += weights[r]
+                if weights[r] > weights[heaviest]:
+                    heaviest = r
+        if weight == 0:
+            continue
+        own_mean = weight > moments[TOTALS, WEIGHT]
+        if own_mean:
+            for j in range(p):
+                shift[j] = element(rows, (heaviest, j))
+            _sweep(rows, weights, start, stop, work, np.intp(_NONE))
+        for j in range(p):
+            mean = shift[j] + work.sums[j] / weight if own_mean else moments[MEAN, j]
+            shift[j] = np.rint(mean) if whole else mean
+        _sweep(rows, weights, start, stop, work, product)
+        if not _is_finite(work, p):
+            return False
+        _absorb(moments, work, weight)
+    moments[TOTALS, COUNT] += len(rows)
+    return True
+
+
+@inner
+def _pack_bytes(stage: Array, count: int, work: Workspace, row: int) -> None:
+    """Pack four staged rows into each row of the tile from `row` on, and add up the columns."""
+    tile = work.tile
+    for strip in range(tile.shape[1]):
+        sums = splat(0, tile)
+        for quad in range(-(-count // 4)):
+            packed = splat(0, tile)
+            for k in range(4):
+                values = load(stage, (4 * quad + k, strip, 0), tile)
+                if 4 * quad + k < count:
+                    packed, sums = packed * 256 + values, sums + values
+            store(tile, (row + quad, strip, 0), packed)
+        j, wide = strip * lanes(tile), widen(sums)
+        store(work.sums, j, load(work.sums, j, wide) + wide)
+
+
+@inner
+def _recentre_bytes(work: Workspace, p: int, count: int) -> None:
+    """Turn sums of a * (b - 128) into exact products about the whole numbers nearest the mean."""
+    gram, sums, centres = work.gram, work.sums, work.squares
+    for j in range(p):
+        centres[j] = np.rint(sums[j] / count)
+        sums[j] -= count * centres[j]
+        work.shift[j] += np.int32(centres[j])
+    for i in range(p):
+        total = sums[i] + count * centres[i]
+        for j in range(i, p, lanes(gram)):
+            change = total * (128.0 - load_first(centres, j, gram, p - j))
+            change = change - centres[i] * load_first(sums, j, gram, p - j)
+            store_first(gram, (i, j), load_first(gram, (i, j), gram, p - j) + change, p - j)
+    for j in range(p):
+        work.squares[j] = gram[j, j]
+
+
+@kernel
+def add_byte_rows(moments: Floats, rows: Array, scratch: Any, stage: Array, lowest: int) -> None:
+    """Add 8-bit `rows`, whose type starts at `lowest`, by exact integer products."""
+    work = Workspace(*scratch)
+    p, step = feature_count(moments), 4 * len(work.tile)
+    for start in range(0, len(rows), RUN_ROWS):
+        stop = min(start + RUN_ROWS, len(rows))
+        for j in range(p):
+            work.shift[j], work.sums[j] = lowest, 0.0
+        for first in range(start, stop, step):
+            count = min(step, stop - first)
+            for done in range(0, count, len(stage)):
+                staged = min(len(stage), count - done)
+                fill_tile(rows, first + done, staged, work.shift, stage)
+                _pack_bytes(stage, staged, work, done // 4)
+            ahead = upcoming(rows, first + step, step)
+            add_gram(work.tile, -(-count // 4), work.gram, work.spare, ahead)
+        _recentre_bytes(work, p, stop - start)
+        _absorb(moments, work, float(stop - start))
+    moments[TOTALS, COUNT] += len(rows)

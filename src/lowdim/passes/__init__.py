@@ -1,0 +1,1 @@
+"""Passes: fold or map a kernel over a source, on threads and within the memory budget."""

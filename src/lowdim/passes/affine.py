@@ -1,0 +1,143 @@
+"""Map every row of a source to an array or a file."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import from_dtype, types
+
+from lowdim.kernels import affine
+from lowdim.kernels._compile import compile_for, strided
+from lowdim.kernels.tiles import as_kernel_input, kernel_dtype, new_tile
+from lowdim.passes.sweep import Blocks, Cost, blame_block, plan_sweep, sweep
+from lowdim.sources import Source
+from lowdim.sources.outputs import ArrayOutput, make_output
+from lowdim.sources.shard import Array
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """float32 where it holds every value of `dtype` exactly, and otherwise float64."""
+    return FLOAT32 if dtype.itemsize <= 2 or dtype == FLOAT32 else FLOAT64
+
+
+@functools.cache
+def _map_kernel(stored: np.dtype[Any], working: np.dtype[Any]) -> Any:
+    real, rows = from_dtype(working), strided(kernel_dtype(stored))
+    vector, tile = real[::1], real[:, :, :]
+    return compile_for(affine.map_rows, rows, vector, tile, vector, real[:, ::1], tile, tile)
+
+
+@functools.cache
+def _round_trip_kernel(stored: np.dtype[Any], working: np.dtype[Any]) -> Any:
+    real, rows = from_dtype(working), strided(kernel_dtype(stored))
+    vector, tile, errors = real[::1], real[:, :, :], types.float64[:, ::1]
+    maps = types.Tuple([vector, tile, vector]), types.Tuple([tile, vector])
+    return compile_for(affine.round_trip_errors, rows, *maps, errors, types.UniTuple(tile, 3))
+
+
+def _tiled(matrix: Array, dtype: np.dtype[Any]) -> Array:
+    tile = new_tile(len(matrix), matrix.shape[1], dtype, True)
+    width = tile.shape[2]
+    for strip in range(tile.shape[1]):
+        columns = matrix[:, strip * width : (strip + 1) * width]
+        tile[:, strip, : columns.shape[1]] = columns
+    return tile
+
+
+def _padded(vector: Array, dtype: np.dtype[Any]) -> Array:
+    padded = np.zeros(len(vector) + 16, dtype)
+    padded[: len(vector)] = vector
+    return padded
+
+
+class AffineMap:
+    """`(rows - centre) @ matrix + offset`, packed for the kernels in the precision `dtype`."""
+
+    def __init__(self, centre: Array, matrix: Array, offset: Array, dtype: np.dtype[Any]) -> None:
+        self.dtype, self.shape = dtype, matrix.shape
+        with np.errstate(over="ignore", invalid="ignore"):  # shows up in the results
+            self._shift, self._factor = _padded(centre, dtype), _tiled(matrix, dtype)
+            self._unshifted = centre - self._shift[: len(centre)]
+            self._bias = _padded(offset - np.einsum("i,ij", self._unshifted, matrix), dtype)
+        self._idle_scratch: list[tuple[Array, ...]] = []  # each thread borrows its own
+        scratch = affine.TILE_ROWS * (2 * self.shape[0] + self.shape[1] + 96) * dtype.itemsize
+        self.cost = Cost(matrix.size, lane_bytes=scratch, shared_bytes=self._factor.nbytes)
+
+    def apply(self, rows: Array, out: Array) -> bool:
+        """Write the map of `rows` to the C-ordered `out`. False if it is not finite."""
+        try:
+            scratch = self._idle_scratch.pop()
+        except IndexError:
+            scratch = self._new_scratch(*self.shape)
+        kernel = _map_kernel(rows.dtype, self.dtype)
+        finite = kernel(as_kernel_input(rows), self._shift, self._factor, self._bias, out, *scratch)
+        self._idle_scratch.append(scratch)
+        return finite
+
+    def _new_scratch(self, *widths: int) -> tuple[Array, ...]:
+        return tuple(affine.new_scratch(width, self.dtype) for width in widths)
+
+    def map(self, source: Source, out: Any, dtype: Any, label: str) -> Array:
+        shape = len(source), self.shape[1]
+        return _map_source(source, self.apply, self.dtype, shape, self.cost, out, dtype, label)
+
+    def round_trip_errors(self, source: Source, back: Array, out: Any) -> Array:
+        """Each row's squared distance from `map(row) @ back + centre`."""
+        factor, bias = _tiled(back, self.dtype), _padded(self._unshifted, self.dtype)
+        kernel = _round_trip_kernel(source.dtype, self.dtype)
+
+        def apply(rows: Array, errors: Array) -> bool:
+            forward = self._shift, self._factor, self._bias
+            scratch = self._new_scratch(*self.shape, self.shape[0])
+            return kernel(as_kernel_input(rows), forward, (factor, bias), errors, scratch)
+
+        cost = Cost(
+            2 * back.size, self.cost.lane_bytes, shared_bytes=2 * factor.nbytes + back.nbytes
+        )
+        return _map_source(source, apply, FLOAT64, (len(source),), cost, out, None, "errors")
+
+
+def _map_source(
+    source: Source,
+    apply: Callable[[Array, Array], bool],
+    made: np.dtype[Any],
+    shape: tuple[int, ...],
+    cost: Cost,
+    out: Any,
+    dtype: Any,
+    label: str,
+) -> Array:
+    """Sweep with `apply(rows, result)`, whose result has the dtype `made`, into an output."""
+    output = make_output(out, shape, dtype, made, source)
+    width = shape[1] if len(shape) == 2 else 1
+    direct = output if isinstance(output, ArrayOutput) and output.takes_directly(made) else None
+    # Someone whose input is in memory expects the result there too, whatever its size.
+    counted = output.is_new and not source.in_memory
+    cost = cost._replace(
+        row_work=cost.row_work + 32 * width,
+        lane_bytes=cost.lane_bytes + output.writer_bytes,
+        row_bytes=0 if direct else width * (made.itemsize + output.dtype.itemsize),
+        shared_bytes=cost.shared_bytes + counted * len(source) * width * output.dtype.itemsize,
+    )
+    remedy = "Pass out='result.npy' to write to a file, or: " if counted else ""
+    plan = plan_sweep(source, cost, f"A result of shape {shape}", remedy)
+
+    def lane(blocks: Blocks) -> None:
+        buffer = np.empty((0 if direct else plan.block_rows, width), made)
+        for first, rows in blocks:
+            result = direct.window(first, len(rows)) if direct else buffer[: len(rows)]
+            if not apply(rows, result):
+                blame_block(source, first, rows)
+            if not direct:
+                try:
+                    with np.errstate(over="raise"):
+                        output.write(first, result)
+                except FloatingPointError:
+                    blame_block(source, first, rows)
+
+    with output.opened():
+        sweep(source, plan, lane, label)
+    return output.result()

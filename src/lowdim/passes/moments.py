@@ -1,0 +1,159 @@
+"""The moments of a source, in one pass."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import typeof, types
+
+from lowdim.kernels import moments as layout
+from lowdim.kernels._compile import compile_for, strided
+from lowdim.kernels._cpu import BYTE_PRODUCTS, REGISTER_BLOCKS
+from lowdim.kernels.tiled_moments import TILE_ROWS, add_byte_rows, add_rows, new_workspace
+from lowdim.kernels.tiles import as_kernel_input, kernel_dtype, new_tile
+from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap
+from lowdim.passes.summary import Moments
+from lowdim.passes.sweep import Blocks, Cost, Plan, blame_block, plan_sweep, sweep
+from lowdim.sources import Source
+from lowdim.sources.shard import Array
+
+NO_WEIGHTS = np.empty(0)
+_PACKED_BYTES = np.dtype(np.int32)
+_STAGE_ROWS = 16
+
+Adder = Callable[[Moments, Array, Array], bool]
+
+
+class Method(NamedTuple):
+    """How rows become moments. The default is float64 products, or exact ones for 8-bit rows."""
+
+    single: bool = False  # float32 products, whose rounding error the moments record
+    rotation: AffineMap | None = None  # applied to the rows first
+    row_by_row: bool = False  # double-double products, which removal can undo
+    decay: float = 1.0  # what each row multiplies the weights before it by
+
+
+def moments_bytes(n_features: int) -> int:
+    return 8 * (n_features + 24) ** 2
+
+
+def plan_moments(source: Source, method: Method, shared_bytes: int = 0) -> Plan:
+    """Plan a pass, or refuse it. `shared_bytes` is what the caller holds meanwhile."""
+    p = source.shape[1]
+    matrices = 2 if REGISTER_BLOCKS else 3
+    cost = Cost(
+        row_work=p * p * (16 if method.row_by_row else 0.5 if method.single else 1),
+        lane_bytes=matrices * moments_bytes(p) + 8 * (TILE_ROWS + 32) * (p + 32),
+        shared_bytes=shared_bytes,
+        # Each block ends with a visit to all p^2 sums.
+        block_rows=0 if method.row_by_row else min(16 * p, 8192),
+    )
+    if method.rotation:
+        turn = method.rotation.cost
+        cost = cost._replace(
+            row_work=3 * cost.row_work,
+            lane_bytes=cost.lane_bytes + turn.lane_bytes,
+            row_bytes=8 * p,
+        )
+    elif method.row_by_row or method.decay != 1:
+        cost = cost._replace(row_bytes=8 * p * method.row_by_row + 32)
+    return plan_sweep(source, cost, f"The covariance matrix of {p:,} columns")
+
+
+def gather_moments(
+    source: Source, method: Method, plan: Plan, weights: Array = NO_WEIGHTS
+) -> Moments:
+    """Read `source` once. Raises ValueError at an entry that is not finite."""
+
+    def lane(blocks: Blocks) -> Moments:
+        return fold_blocks(source, blocks, method, plan.block_rows, weights)
+
+    total, *others = sweep(source, plan, lane, "moments")
+    for other in others:
+        total.append(other, method.decay)
+    total.check_finite()
+    return total
+
+
+def fold_blocks(
+    source: Source, blocks: Blocks, method: Method, block_rows: int, weights: Array = NO_WEIGHTS
+) -> Moments:
+    """The moments of some of the source's blocks, on this thread."""
+    moments = Moments.empty(source.shape[1])
+    add = _adder(source, method, block_rows, weighted=len(weights) > 0 or method.decay != 1)
+    for first, rows in blocks:
+        shares = given = np.asarray(weights[first : first + len(rows)], np.float64)
+        if method.decay != 1:
+            ages = method.decay ** np.arange(len(rows) - 1, -1, -1)
+            # Never zero, which would hide a NaN.
+            ages = np.maximum(ages, 1e-200)
+            shares = given * ages if len(given) else ages
+            layout.fade(moments.array, method.decay ** len(rows))
+        if not add(moments, rows, shares):
+            blame_block(source, first, rows, given)
+        if method.decay != 1:
+            moments.array[layout.TOTALS, layout.FADED] += (shares * (ages - 1)).sum()
+    return moments
+
+
+def _adder(source: Source, method: Method, block_rows: int, weighted: bool) -> Adder:
+    """One thread's function that adds a block with its weights, and tells if it was finite."""
+    p, stored = source.shape[1], source.dtype
+    if method.row_by_row:
+        return add_row_by_row
+    if rotation := method.rotation:
+        add_rotated, buffer = _tile_adder(p, FLOAT64, FLOAT64), np.empty((block_rows, p))
+
+        def rotate_and_add(moments: Moments, rows: Array, weights: Array) -> bool:
+            rotated = buffer[: len(rows)]
+            return rotation.apply(rows, rotated) and add_rotated(moments, rotated, weights)
+
+        return rotate_and_add
+    if stored.itemsize == 1 and not weighted:
+        return _byte_adder(p, stored) if BYTE_PRODUCTS else _tile_adder(p, stored, FLOAT32)
+    return _tile_adder(p, stored, FLOAT32 if method.single else FLOAT64)
+
+
+def add_row_by_row(moments: Moments, rows: Array, weights: Array, sign: float = 1.0) -> bool:
+    _row_kernel()(moments.array, np.asarray(rows, np.float64), weights, sign)
+    return layout.is_finite(moments.array)
+
+
+def _tile_adder(p: int, stored: np.dtype[Any], tile: np.dtype[Any]) -> Adder:
+    kernel, scratch = _tile_kernel(stored, tile), tuple(new_workspace(p, tile))
+    whole = stored.itemsize == 1 and tile == FLOAT32
+
+    def add(moments: Moments, rows: Array, weights: Array) -> bool:
+        return kernel(moments.array, as_kernel_input(rows), weights, scratch, whole)
+
+    return add
+
+
+def _byte_adder(p: int, stored: np.dtype[Any]) -> Adder:
+    kernel, scratch = _tile_kernel(stored, _PACKED_BYTES), tuple(new_workspace(p, _PACKED_BYTES))
+    stage, lowest = new_tile(_STAGE_ROWS, p, _PACKED_BYTES, True), -128 * (stored.kind == "i")
+
+    def add(moments: Moments, rows: Array, weights: Array) -> bool:
+        kernel(moments.array, as_kernel_input(rows), scratch, stage, lowest)
+        return True
+
+    return add
+
+
+_MOMENTS, _WEIGHTS = types.float64[:, ::1], strided(FLOAT64, 1)
+
+
+@functools.cache
+def _row_kernel() -> Any:
+    return compile_for(layout.pool_rows, _MOMENTS, strided(FLOAT64), _WEIGHTS, types.float64)
+
+
+@functools.cache
+def _tile_kernel(stored: np.dtype[Any], tile: np.dtype[Any]) -> Any:
+    tile_type, *fields = map(typeof, new_workspace(1, tile))
+    any_tile, rows = tile_type.copy(layout="A"), strided(kernel_dtype(stored))
+    scratch = types.Tuple([any_tile, *fields])
+    if tile == _PACKED_BYTES:
+        return compile_for(add_byte_rows, _MOMENTS, rows, scratch, any_tile, types.intp)
+    return compile_for(add_rows, _MOMENTS, rows, _WEIGHTS, scratch, types.boolean)

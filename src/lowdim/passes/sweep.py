@@ -1,0 +1,149 @@
+"""One sweep over a source: each thread takes one stretch of rows, a block at a time.
+
+The stretches and blocks depend only on the source and the settings, never on timing, so results
+repeat to the bit.
+"""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+import numpy as np
+
+from lowdim._config import format_bytes, settings
+from lowdim.passes.threads import Cancelled, run_lanes
+from lowdim.sources import Source
+from lowdim.sources.shard import Array
+
+T = TypeVar("T")
+Blocks = Iterator[tuple[int, Array]]
+
+# Work is counted in multiply-adds; moving one element costs about as much as this many.
+_ELEMENT_WORK = 32
+_THREAD_WORK = 2e7  # less does not repay starting a thread
+_BLOCK_WORK = 4e9  # short enough for Ctrl-C and the progress bar
+_READ_BYTES = 2**19  # a read of this size is still in cache when it is used
+_COLUMN_READ_BYTES = 2**17
+_FEWEST_ROWS = 48
+_SLACK = 2**20  # for each thread's stack and small allocations
+
+
+class Cost(NamedTuple):
+    """What a sweep needs beside the blocks that it reads."""
+
+    row_work: float  # multiply-adds for each row
+    lane_bytes: int = 0  # for each thread
+    row_bytes: int = 0  # for each row of a thread's block
+    shared_bytes: int = 0
+    block_rows: int = 0  # shorter blocks are slower
+
+
+class Plan(NamedTuple):
+    lanes: int
+    block_rows: int
+
+
+def require_memory(needed: int, job: str, remedy: str = "") -> None:
+    """Refuse a job that cannot fit the budget."""
+    budget = settings().memory
+    if needed > budget:
+        amount = format_bytes(needed)
+        raise MemoryError(
+            f"{job} needs {amount} of memory, but the budget is {format_bytes(budget)}. "
+            f'{remedy}Raise the budget with lowdim.config(memory="{amount}") or --memory.'
+        )
+
+
+def plan_sweep(source: Source, cost: Cost, job: str, remedy: str = "") -> Plan:
+    """Choose as many threads and as long blocks as pay off and fit the budget."""
+    rows, width = source.shape
+    row_work = cost.row_work + _ELEMENT_WORK * width
+    row_bytes = cost.row_bytes + source.row_bytes()
+    lane_bytes = cost.lane_bytes + _SLACK + max(shard.reader_bytes for shard in source.shards)
+    smallest_lane = lane_bytes + min(rows, _FEWEST_ROWS) * row_bytes
+    require_memory(cost.shared_bytes + smallest_lane, job, remedy)
+
+    current = settings()
+    available = current.memory - cost.shared_bytes
+    lanes = max(min(int(rows * row_work / _THREAD_WORK), available // smallest_lane, rows), 1)
+    if lanes > 1:
+        lanes = min(lanes, current.thread_count())
+
+    block_rows = int(_BLOCK_WORK / row_work)
+    if row_bytes:
+        if any(shard.column_major for shard in source.shards):
+            ideal = _COLUMN_READ_BYTES // source.dtype.itemsize
+        else:
+            ideal = _READ_BYTES // (source.dtype.itemsize * width)
+        block_rows = min(block_rows, ideal)
+    block_rows = max(block_rows, cost.block_rows, _FEWEST_ROWS)
+    if row_bytes:
+        block_rows = min(block_rows, (available // lanes - lane_bytes) // row_bytes)
+    if block_rows > 240:
+        block_rows -= block_rows % 240  # whole tiles
+    return Plan(lanes, max(min(block_rows, -(-rows // lanes)), 1))
+
+
+def sweep(source: Source, plan: Plan, lane: Callable[[Blocks], T], label: str) -> list[T]:
+    """Call `lane` on each stretch's `(first_row, rows)` blocks. Returns the results in order."""
+    with _progress(source, plan, label) as advance:
+
+        def blocks(index: int, failed: threading.Event) -> Blocks:
+            start, stop = (len(source) * i // plan.lanes for i in (index, index + 1))
+            for first, rows in source.blocks(plan.block_rows, start, stop):
+                if failed.is_set():
+                    raise Cancelled
+                yield first, rows
+                advance(rows.nbytes)
+
+        def run(index: int, failed: threading.Event) -> T:
+            with contextlib.closing(blocks(index, failed)) as stretch:  # type: ignore[type-var]
+                return lane(stretch)
+
+        return run_lanes(plan.lanes, run)
+
+
+@contextlib.contextmanager
+def _progress(source: Source, plan: Plan, label: str) -> Iterator[Callable[[int], Any]]:
+    wanted = settings().progress
+    several_blocks = len(source) > plan.lanes * plan.block_rows or len(source.shards) > 1
+    if not (wanted or (wanted is None and several_blocks and sys.stderr and sys.stderr.isatty())):
+        yield lambda _: None
+        return
+    from tqdm import tqdm
+
+    size = source.shape[0] * source.shape[1] * source.dtype.itemsize
+    lock = threading.Lock()
+    with tqdm(desc=label, total=size, unit="B", unit_scale=True, delay=0 if wanted else 1) as bar:
+
+        def advance(count: int) -> None:
+            with lock:
+                bar.update(count)
+
+        yield advance
+
+
+class NotRepresentable(ValueError):
+    """Finite input gave a result too large for its floating-point type."""
+
+
+def blame_block(source: Source, first: int, rows: Array, weights: Array | None = None) -> NoReturn:
+    """Raise the error for a block that gave a result that is not finite."""
+    step = max(2**16 // rows.shape[1], 1)
+    largest = 0.0, 0, 0
+    for start in range(0, len(rows), step):
+        piece = rows[start : start + step].astype(np.float64)
+        if weights is not None and len(weights):
+            piece[weights[start : start + step] == 0] = 0
+        sizes = np.where(np.isfinite(piece), abs(piece), np.inf)
+        row, column = map(int, np.unravel_index(sizes.argmax(), sizes.shape))
+        if sizes[row, column] == np.inf:
+            value = "NaN" if np.isnan(piece[row, column]) else "infinity"
+            raise ValueError(f"found {value} in {source.describe(first + start + row, column)}")
+        largest = max(largest, (sizes[row, column], first + start + row, column))
+    raise NotRepresentable(
+        f"the result overflows; values reach {largest[0]:.3g} in {source.describe(*largest[1:])}. "
+        "Rescale the data, or use a wider dtype."
+    )

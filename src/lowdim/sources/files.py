@@ -1,0 +1,221 @@
+"""Shards that are matrices in binary files: raw, `.npy`, and members of `.npz`.
+
+Files are read, not mapped, so resident memory is one buffer and a shrinking file is an error
+rather than a crash.
+"""
+
+import contextlib
+import io
+import math
+import os
+import shutil
+import struct
+import tempfile
+import threading
+import tokenize
+import weakref
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from lowdim.sources.shard import Array, Columns, Shard, Spans, check_dtype, check_matrix, pick
+
+_READ_AHEAD = 32 * 2**20
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    column_major: bool
+    offset: int
+
+
+class FileShard(Shard):
+    path: Path
+
+    def __init__(self, path: Path, name: str, layout: Layout) -> None:
+        check_dtype(layout.dtype, name)
+        check_matrix(layout.shape, name, "Say how to read it, as in scan(..., shape=(-1, width)).")
+        self.path, self.name, self.dtype = path.absolute(), name, layout.dtype
+        self.shape = layout.shape[0], layout.shape[1]
+        self.column_major = layout.column_major and self.shape[1] > 1
+        self._offset = layout.offset
+        self._version = self._current_version()
+
+    def _current_version(self) -> tuple[int, ...]:
+        status = self.path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    def _check_unchanged(self) -> None:
+        if self._current_version() != self._version:
+            raise OSError(f"{self.name} changed after it was scanned; scan it again")
+
+    def _data_path(self) -> Path:
+        return self.path
+
+    def blocks(self, spans: Spans, columns: Columns) -> Iterator[Array]:
+        self._check_unchanged()
+        with io.FileIO(self._data_path()) as file:
+            read = self._column_blocks if self.column_major else self._row_blocks
+            yield from read(file, spans, columns)
+        self._check_unchanged()
+
+    def _row_blocks(self, file: io.FileIO, spans: Spans, columns: Columns) -> Iterator[Array]:
+        buffer = np.empty((spans.length, self.shape[1]), self.dtype)
+        row_bytes = self.shape[1] * self.dtype.itemsize
+        advised, end = 0, self._offset + spans.starts.stop * row_bytes
+        for span in spans:
+            position = self._offset + span.start * row_bytes
+            if spans.starts.step == spans.length and advised < min(position + _READ_AHEAD, end):
+                advised = max(advised, position)
+                _advise(file, advised, min(_READ_AHEAD, end - advised))
+                advised += _READ_AHEAD
+            self._read(file, position, buffer[: len(span)])
+            yield pick(buffer[: len(span)], columns)
+
+    def _column_blocks(self, file: io.FileIO, spans: Spans, columns: Columns) -> Iterator[Array]:
+        size = self.dtype.itemsize
+        starts = [
+            self._offset + j * self.shape[0] * size for j in np.arange(self.shape[1])[columns]
+        ]
+        # An odd number of cache lines a column keeps the columns in different cache sets.
+        length = (-(-spans.length * size // 64) | 1) * 64 // size
+        buffer = np.empty((len(starts), length), self.dtype)
+        for span in spans:
+            for start, column in zip(starts, buffer[:, : len(span)], strict=True):
+                self._read(file, int(start) + span.start * size, column)
+            yield buffer[:, : len(span)].T
+
+    def _read(self, file: io.FileIO, position: int, target: Array) -> None:
+        file.seek(position)
+        remaining = target.view(np.uint8).data.cast("B")
+        while remaining.nbytes:
+            count = file.readinto(remaining)
+            if not count:
+                raise OSError(f"{self.name} shrank while it was read: it ends at {file.tell()}")
+            remaining = remaining[count:]
+
+
+def _advise(file: io.FileIO, position: int, size: int) -> None:
+    """Have the system read ahead while we compute."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(file.fileno(), position, size, os.POSIX_FADV_WILLNEED)
+
+
+class CompressedShard(FileShard):
+    """A compressed member of an `.npz`, unpacked to a temporary file when it is first read."""
+
+    def __init__(self, path: Path, name: str, layout: Layout, member: str) -> None:
+        super().__init__(path, name, layout)
+        self._member, self._lock = member, threading.Lock()
+        self._unpacked: Path | None = None
+
+    def _data_path(self) -> Path:
+        with self._lock:
+            if self._unpacked is None:
+                handle, name = tempfile.mkstemp(prefix="lowdim-", suffix=".npy")
+                weakref.finalize(self, _remove_own, name, os.getpid())
+                with open(handle, "wb") as copy, open_zip(self.path) as archive:
+                    shutil.copyfileobj(archive.open(self._member), copy)
+                self._unpacked = Path(name)
+            return self._unpacked
+
+
+def _remove_own(name: str, owner: int) -> None:
+    if os.getpid() == owner:  # not in a forked child
+        Path(name).unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except ZIP_ERRORS as error:
+        raise ValueError(f"{path} is damaged or is not an .npz file: {error}") from None
+
+
+def read_npy_header(file: IO[bytes], size: int, name: str) -> Layout:
+    """Parse the header of an `.npy` stream of `size` bytes, and check that the data fills it."""
+    npy = np.lib.format
+    try:
+        old = npy.read_magic(file) == (1, 0)
+        header = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+    except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
+        raise ValueError(f"{name} is not a valid .npy file: {error}") from None
+    layout = Layout(header[0], header[2], header[1], file.tell())
+    if layout.dtype.hasobject:
+        raise ValueError(f"{name} holds pickled Python objects, which lowdim never loads")
+    _check_size(layout, size, name)
+    return layout
+
+
+def _check_size(layout: Layout, size: int, name: str) -> None:
+    expected = layout.offset + math.prod(layout.shape) * layout.dtype.itemsize
+    if expected != size or min(layout.shape, default=0) < 0:
+        raise ValueError(
+            f"{name} should have {expected:,} bytes for shape {layout.shape} of {layout.dtype}, "
+            f"but has {size:,}" + (": it may be truncated" if size < expected else "")
+        )
+
+
+def _reshaped(layout: Layout, shape: tuple[int, int] | None, size: int, name: str) -> Layout:
+    if shape is None:
+        return layout
+    if len(layout.shape) > 1 and layout.column_major and shape[1] != layout.shape[1]:
+        raise ValueError(f"{name} is in Fortran order, so it cannot be read with another shape")
+    rows, width = shape
+    if rows == -1:
+        rows = max(-(-(size - layout.offset) // (width * layout.dtype.itemsize)), 0)
+    layout = layout._replace(shape=(rows, width))
+    _check_size(layout, size, name)
+    return layout
+
+
+def raw_shard(path: Path, layout: Layout, shape: tuple[int, int]) -> Shard:
+    return FileShard(path, str(path), _reshaped(layout, shape, path.stat().st_size, str(path)))
+
+
+def npy_shard(path: Path, shape: tuple[int, int] | None) -> Shard:
+    name, size = str(path), path.stat().st_size
+    with path.open("rb") as file:
+        return FileShard(
+            path, name, _reshaped(read_npy_header(file, size, name), shape, size, name)
+        )
+
+
+def npz_shard(path: Path, key: str | None, shape: tuple[int, int] | None) -> Shard:
+    with open_zip(path) as archive:
+        members = {
+            m.filename.removesuffix(".npy"): m
+            for m in archive.infolist()
+            if m.filename.endswith(".npy")
+        }
+
+        def header(key: str) -> Layout:
+            with archive.open(members[key]) as file:
+                return read_npy_header(file, members[key].file_size, f"{path}[{key}]")
+
+        if key is None:
+            matrices = [key for key in members if len(header(key).shape) > 1]
+            if len(matrices) != 1:
+                raise ValueError(
+                    f"{path} holds {len(matrices)} matrices; pick one of {list(members)} with key"
+                )
+            key = matrices[0]
+        elif key not in members:
+            raise ValueError(f"{path} has no array {key!r}; it holds {list(members)}")
+        member, name = members[key], f"{path}[{key}]"
+        layout = _reshaped(header(key), shape, member.file_size, name)
+    if member.compress_type != zipfile.ZIP_STORED:
+        return CompressedShard(path, name, layout, member.filename)
+    with path.open("rb") as file:
+        # A member's 30-byte local header ends with the lengths of the two fields after it.
+        file.seek(member.header_offset + 26)
+        start = member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
+    return FileShard(path, name, layout._replace(offset=start + layout.offset))

@@ -1,0 +1,162 @@
+"""Where results go: arrays, and files that appear whole or not at all."""
+
+import contextlib
+import errno
+import io
+import math
+import os
+import shutil
+import threading
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from lowdim._config import format_bytes
+from lowdim.sources.arrays import Mapping, find_mapping
+from lowdim.sources.shard import Array
+from lowdim.sources.source import Source
+
+StrPath = str | os.PathLike[str]
+
+
+def check_output_path(path: StrPath, inputs: Iterable[Path]) -> Path:
+    """Refuse a path that cannot be written or that is an input. Returns it with links resolved."""
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "No such folder for the output", str(target.parent))
+    if target.exists():
+        if not target.is_file():
+            raise ValueError(f"the output {path} exists and is not a regular file")
+        if any(other.exists() and target.samefile(other) for other in inputs):
+            raise ValueError(f"the output {path} is also an input; choose another path")
+    return target
+
+
+@contextlib.contextmanager
+def atomic_file(target: Path) -> Iterator[IO[bytes]]:
+    """Open a hidden draft that replaces `target` on success, and is removed on failure."""
+    draft = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:8]}.part")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+class ArrayOutput:
+    """Rows that go to an array: the caller's, or a new one."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], array: Array | None) -> None:
+        self.shape, self.dtype, self._array = shape, dtype, array
+        self.is_new = array is None
+        self._mapping = None if array is None else find_mapping(array)[1]
+        self.writer_bytes = Mapping.resident_bytes if self._mapping else 0
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        if self._array is None:
+            self._array = np.empty(self.shape, self.dtype)
+        self._rows = self._array if self._array.ndim == 2 else self._array[:, None]
+        yield
+
+    def takes_directly(self, dtype: np.dtype[Any]) -> bool:
+        """Whether a kernel that makes `dtype` can write straight into `window`."""
+        packed = self._array is None or self._array.flags.c_contiguous
+        return packed and dtype == self.dtype and not self._mapping
+
+    def window(self, start: int, count: int) -> Array:
+        return self._rows[start : start + count]
+
+    def write(self, start: int, rows: Array) -> None:
+        window = self.window(start, len(rows))
+        if self._mapping:
+            self._mapping.copy(rows, window, mapped=window)
+        else:
+            window[...] = rows
+
+    def result(self) -> Array:
+        assert self._array is not None
+        return self._array
+
+
+class NpyOutput:
+    """Rows that go to an `.npy` file, in any order and from any thread."""
+
+    is_new = False
+    writer_bytes = 0
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], path: Path) -> None:
+        self.shape, self.dtype, self._path = shape, dtype, path
+        header = io.BytesIO()
+        fields = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(header, fields)
+        self._header = header.getvalue()
+        self._row_bytes = math.prod(shape[1:]) * dtype.itemsize
+        self._lock = threading.Lock()
+        size, free = shape[0] * self._row_bytes, shutil.disk_usage(path.parent).free
+        if size > free > 0:  # some network file systems report no free space at all
+            reason = f"The output needs {format_bytes(size)}, and {format_bytes(free)} is free"
+            raise OSError(errno.ENOSPC, reason, str(path))
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        with atomic_file(self._path) as self._file:
+            yield
+            # The header goes last, so that the draft of a killed process cannot be loaded.
+            self._file.seek(0)
+            self._file.write(self._header)
+
+    def write(self, start: int, rows: Array) -> None:
+        content = np.ascontiguousarray(rows, self.dtype)
+        with self._lock:
+            self._file.seek(len(self._header) + start * self._row_bytes)
+            self._file.write(content.data)
+
+    def result(self) -> Array:
+        return np.load(self._path, mmap_mode="r")
+
+
+def make_output(
+    out: Any, shape: tuple[int, ...], dtype: Any, default: np.dtype[Any], source: Source
+) -> ArrayOutput | NpyOutput:
+    """Check a method's `out` and `dtype` arguments. Nothing is allocated or written yet."""
+    if isinstance(out, np.ndarray):
+        if dtype is not None and np.dtype(dtype) != out.dtype:
+            raise ValueError(
+                f"out has dtype {out.dtype}, but dtype={np.dtype(dtype)} was asked for"
+            )
+        dtype = out.dtype
+    dtype = default if dtype is None else np.dtype(dtype)
+    if dtype.kind != "f":
+        raise ValueError(f"the output must have a floating-point dtype, not {dtype}")
+    if isinstance(out, str | os.PathLike):
+        path = check_output_path(out, source.paths)
+        if Path(out).suffix.lower() != ".npy":
+            raise ValueError(f"the output is an .npy file, so {out} must end in .npy")
+        return NpyOutput(shape, dtype, path)
+    if out is not None:
+        _check_output_array(out, shape, source)
+    return ArrayOutput(shape, dtype, out)
+
+
+def _check_output_array(out: Any, shape: tuple[int, ...], source: Source) -> None:
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a path or a NumPy array, not {type(out).__name__}")
+    if out.shape != shape:
+        raise ValueError(f"out must have shape {shape}, but has {out.shape}")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only")
+    if path := find_mapping(out)[0]:
+        check_output_path(path, source.paths)
+    for shard in source.shards:
+        array = getattr(shard, "array", None)
+        if isinstance(array, np.ndarray) and np.shares_memory(out, array):
+            raise ValueError("out shares memory with the input; give a separate array")

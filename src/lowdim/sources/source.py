@@ -1,0 +1,130 @@
+"""A lazy matrix made of shards."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lowdim.sources.shard import Array, Columns, Shard, Spans
+
+_ALL = slice(None)
+
+
+class Source:
+    """A matrix that is read in blocks of rows. `lowdim.scan` makes one.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        The rows of all shards, and the chosen columns.
+    dtype : numpy.dtype
+        The type of the blocks: the shards' common type, in native byte order.
+    column_names : list of str or None
+    """
+
+    def __init__(self, shards: Sequence[Shard], columns: Any = None) -> None:
+        first = shards[0]
+        for shard in shards[1:]:
+            if shard.shape[1] != first.shape[1]:
+                raise ValueError(
+                    f"{shard.name} has {shard.shape[1]} columns, but {first.name} has "
+                    f"{first.shape[1]}"
+                )
+            if shard.column_names != first.column_names:
+                raise ValueError(f"{shard.name} and {first.name} name their columns differently")
+        self.shards = tuple(shards)
+        self._ends = list(itertools.accumulate(shard.shape[0] for shard in shards))
+        self._columns: Columns = _ALL
+        self._numbers: Any = range(first.shape[1])
+        self.column_names = first.column_names
+        if columns is not None:
+            self._numbers = _column_numbers(columns, first)
+            self._columns = _as_slice_if_possible(self._numbers)
+            if first.column_names:
+                self.column_names = [first.column_names[j] for j in self._numbers]
+        self.shape = self._ends[-1], len(self._numbers)
+        common = np.result_type(*{shard.dtype for shard in shards})
+        self.dtype = np.dtype(np.float64) if common.itemsize > 8 else common.newbyteorder("=")
+        self.in_memory = all(shard.in_memory for shard in shards)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        more = f" and {len(self.shards) - 1} more" if len(self.shards) > 1 else ""
+        return f"<Source {self.shape[0]:,} x {self.shape[1]:,} {self.dtype}: {self.name}{more}>"
+
+    @property
+    def name(self) -> str:
+        return self.shards[0].name
+
+    @property
+    def paths(self) -> list[Path]:
+        """The files that are read."""
+        return [shard.path for shard in self.shards if shard.path]
+
+    def row_bytes(self) -> int:
+        """The memory that one reader needs for each row of its blocks."""
+        converted = 2 * self.shape[1] * self.dtype.itemsize
+        # While one shard's first block is read, the last block of the one before is still held.
+        return min(len(self.shards), 2) * max(
+            shard.row_bytes(self._columns) + converted * (shard.dtype != self.dtype)
+            for shard in self.shards
+        )
+
+    def blocks(
+        self, block_rows: int, start: int = 0, stop: int | None = None, every: int | None = None
+    ) -> Iterator[tuple[int, Array]]:
+        """Yield `(first_row, rows)` for blocks of at most `block_rows`, from `start` to `stop`.
+
+        A block is valid until the next one, and must not be changed. With `every`, blocks start
+        that many rows apart, which gives a sample.
+        """
+        stop = len(self) if stop is None else stop
+        step = every or block_rows
+        for shard, end in zip(self.shards, self._ends, strict=True):
+            base = end - shard.shape[0]
+            low, high = max(start, base), min(stop, end)
+            if every:
+                low += (start - low) % every
+            if low >= high:
+                continue
+            spans = Spans(range(low - base, high - base, step), block_rows)
+            for rows, span in zip(shard.blocks(spans, self._columns), spans, strict=True):
+                yield base + span.start, rows.astype(self.dtype, copy=False)
+
+    def describe(self, row: int, column: int) -> str:
+        """Where an entry is stored, for error messages."""
+        index = int(np.searchsorted(self._ends, row, side="right"))
+        shard = self.shards[index]
+        label = repr(self.column_names[column]) if self.column_names else self._numbers[column]
+        return f"{shard.name}, row {row - self._ends[index] + shard.shape[0]}, column {label}"
+
+
+def _column_numbers(columns: Any, shard: Shard) -> Array:
+    width = shard.shape[1]
+    chosen = np.arange(width)[columns] if isinstance(columns, slice) else np.atleast_1d(columns)
+    if chosen.ndim != 1 or not chosen.size:
+        raise ValueError(f"columns must pick at least one column from a flat list, not {columns!r}")
+    if chosen.dtype.kind in "UO":
+        numbers = {name: j for j, name in enumerate(shard.column_names or [])}
+        if unknown := [name for name in chosen.tolist() if name not in numbers]:
+            raise ValueError(f"{shard.name} has no columns named {unknown}")
+        return np.array([numbers[name] for name in chosen])
+    if chosen.dtype.kind == "b":
+        if len(chosen) != width:
+            raise ValueError(f"the columns mask has {len(chosen)} entries for {width} columns")
+        return _column_numbers(np.flatnonzero(chosen), shard)
+    if chosen.dtype.kind not in "iu":
+        raise TypeError(f"columns must be numbers, names, a slice or a mask, not {columns!r}")
+    chosen = chosen.astype(np.intp)
+    if (outside := chosen[(chosen < -width) | (chosen >= width)]).size:
+        raise ValueError(f"{shard.name} has {width} columns, so there is no column {outside[0]}")
+    return chosen % width
+
+
+def _as_slice_if_possible(numbers: Array) -> Columns:
+    consecutive = (np.diff(numbers) == 1).all()
+    return slice(int(numbers[0]), int(numbers[-1]) + 1) if consecutive else numbers
