@@ -42,7 +42,7 @@ def write_factor_file(path, n, p, dtype):
 
 
 def reference_variances(X):
-    """Descending eigenvalues of the two-pass float64 covariance. Factor data is well conditioned."""
+    """Descending eigenvalues of the two-pass float64 covariance, for well-conditioned data."""
     step = max(2**22 // X.shape[1], 1)
     blocks = [X[start : start + step] for start in range(0, len(X), step)]
     mean = sum(block.sum(axis=0, dtype=np.float64) for block in blocks) / len(X)

@@ -35,8 +35,8 @@ def _fit_faiss(X, k):
 def _faiss_variances(X, k):
     import faiss
 
-    values = faiss.vector_to_array(_fit_faiss(X, k).eigenvalues)[:k].astype(np.float64)
-    return values * len(X) / (len(X) - 1)
+    model = _fit_faiss(X, k)
+    return faiss.vector_to_array(model.eigenvalues)[:k].astype(np.float64) / (len(X) - 1)
 
 
 def _fit_race(X, k):
@@ -113,10 +113,10 @@ def transform_row(size, folder):
     X = factor_data(2000, 64)
     rows = [X[i : i + 1] for i in range(len(X))]
     contenders = {
-        name: lambda model=model, call=call: (model, [call(row) for row in rows][0])
+        name: lambda model=model, call=call: (model, [call(row) for row in rows][-1])
         for name, (model, call) in _transformers(X, 8).items()
     }
-    return Race(contenders, lambda result: _score_error(rows[0], *result), calls=len(rows))
+    return Race(contenders, lambda result: _score_error(rows[-1], *result), calls=len(rows))
 
 
 def partial_fit_row(size, folder):

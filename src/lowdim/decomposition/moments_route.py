@@ -22,13 +22,14 @@ from lowdim.decomposition.spectrum import (
     Rotated,
     Spectrum,
     cholesky_factor,
+    factor_eigenpairs,
     solve,
 )
 from lowdim.kernels.tiled_moments import TILE_ROWS
 from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap, working_dtype
 from lowdim.passes.moments import Method, fold_blocks, gather_moments, moments_bytes, plan_moments
 from lowdim.passes.summary import Moments
-from lowdim.passes.sweep import NotRepresentable, require_memory
+from lowdim.passes.sweep import NotRepresentable, Plan, require_memory
 from lowdim.passes.threads import blas_threads
 from lowdim.sources import Source
 from lowdim.sources.shard import Array
@@ -37,8 +38,8 @@ _MOST_PASSES = 4
 _SAMPLE_PIECES = 32
 # What `Moments.rounding` gives for one float32 tile, relative to a column's variance.
 _TILE_ERROR = 7e-7
-# The p x p matrices alive at once in the costliest solve, an SVD after a rotated pass.
-_SOLVE_MATRICES = 10
+# Measured peaks of the costliest solves, in p x p matrices: an SVD, and one after a rotated pass.
+_SOLVE_MATRICES, _ROTATED_SOLVE_MATRICES = 8, 15
 
 
 class Fit(NamedTuple):
@@ -53,9 +54,18 @@ class _Basis(NamedTuple):
     rotation: AffineMap
 
 
-def require_solve_memory(n_features: int) -> None:
-    needed = _SOLVE_MATRICES * moments_bytes(n_features)
-    require_memory(needed, f"PCA of {n_features:,} columns")
+def require_solve_memory(n_features: int, may_rotate: bool) -> None:
+    matrices = _ROTATED_SOLVE_MATRICES if may_rotate else _SOLVE_MATRICES
+    require_memory(matrices * moments_bytes(n_features), f"PCA of {n_features:,} columns")
+
+
+def _may_rotate(request: Request) -> bool:
+    return not request.narrow or request.tol < 1e-5
+
+
+def _plan(source: Source, method: Method) -> Plan:
+    # The allocator may keep what the threads free, so leave room for the solve beside them.
+    return plan_moments(source, method, _SOLVE_MATRICES // 2 * moments_bytes(source.shape[1]))
 
 
 @contextlib.contextmanager
@@ -70,8 +80,8 @@ def solver_threads(n_features: int) -> Iterator[None]:
 
 def fit_moments(source: Source, request: Request) -> Fit:
     p = source.shape[1]
-    require_solve_memory(p)
-    plan_moments(source, Method())
+    require_solve_memory(p, _may_rotate(request))
+    _plan(source, Method())
     with solver_threads(p):
         single, basis = _choose_level(source, request)
         n_passes = 0
@@ -84,6 +94,7 @@ def fit_moments(source: Source, request: Request) -> Fit:
                     raise
                 single = False
                 continue
+            basis = None
             fit = Fit(moments, solve(moments, request, rotated), n_passes)
             if _is_accurate(fit.spectrum, request, strict=single):
                 return fit
@@ -101,12 +112,10 @@ def _is_accurate(spectrum: Spectrum, request: Request, strict: bool) -> bool:
     """Whether each variance is within `tol` or, unless `strict`, as good as an SVD makes it."""
     allowed = request.tol * spectrum.variances
     if not strict:
-        epsilon = min(request.epsilon, SINGLE_EPSILON)
+        epsilon, cutoff = (SINGLE_EPSILON, 1e-3) if request.narrow else (EPSILON, 1e-5)
         singular = np.sqrt(spectrum.variances)
         slip = 2 * max(8, np.sqrt(len(spectrum.mean))) * epsilon * singular[0]
-        small = (
-            singular < (1e-3 if request.tol > 1e-9 and epsilon > EPSILON else 1e-5) * singular[0]
-        )
+        small = singular < cutoff * singular[0]
         allowed = np.maximum(allowed, small * slip * (2 * singular + slip))
     return bool((spectrum.errors <= allowed).all())
 
@@ -114,11 +123,13 @@ def _is_accurate(spectrum: Spectrum, request: Request, strict: bool) -> bool:
 def _choose_level(source: Source, request: Request) -> tuple[bool, _Basis | None]:
     """Whether to use float32 products, and the basis to turn the rows into, if any."""
     n, p = source.shape
-    if source.dtype.itemsize == 1:
+    if source.dtype.itemsize == 1 and not _may_rotate(request):
         return False, None
     # Narrow data is bound by memory, and small jobs are instant, in either precision.
-    single = working_dtype(source.dtype) == FLOAT32 and p > 16 and n * p * p > 2e7
-    if not single and request.tol > 1e-8:
+    single = (
+        working_dtype(source.dtype) == FLOAT32 and request.tol > 1e-8 and p > 16 and n * p * p > 2e7
+    )
+    if not single and not _may_rotate(request):
         return False, None
     if n < max(1000 * p, 50_000):
         # A sample would cost too much beside the pass. Few leading components are rarely small.
@@ -147,11 +158,10 @@ def _eigenbasis(moments: Moments, rotated: Rotated | None) -> _Basis:
     varying = deviations > 0
     deviations[~varying] = 1
     if rotated:
-        factor = rotated.factor[:, varying] / deviations[varying]
-        vectors = scipy.linalg.svd(factor, overwrite_a=True, check_finite=False)[2].T
+        vectors = factor_eigenpairs((rotated.factor / deviations)[:, varying])[1].T
     else:
         matrix = moments.scatter() / deviations / deviations[:, None]
-        vectors = np.linalg.eigh(matrix[np.ix_(varying, varying)])[1]
+        vectors = scipy.linalg.eigh(matrix[np.ix_(varying, varying)].T, driver="evd")[1]
     turn = np.eye(p)
     turn[np.ix_(varying, varying)] = vectors
     centre = moments.mean()
@@ -161,8 +171,7 @@ def _eigenbasis(moments: Moments, rotated: Rotated | None) -> _Basis:
 
 def _gather(source: Source, single: bool, basis: _Basis | None) -> tuple[Moments, Rotated | None]:
     method = Method(single, basis.rotation if basis else None)
-    plan = plan_moments(source, method, 2 * moments_bytes(source.shape[1]) if basis else 0)
-    moments = gather_moments(source, method, plan)
+    moments = gather_moments(source, method, _plan(source, method))
     if not basis:
         return moments, None
     factor = cholesky_factor(moments.scatter()) @ basis.inverse

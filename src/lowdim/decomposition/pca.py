@@ -106,7 +106,7 @@ class PCA(Transformer):
             self._check_source(source)
             self._adopt(self._stream.partial_fit(source), None, self.n_passes_)
         else:
-            require_solve_memory(source.shape[1])
+            require_solve_memory(source.shape[1], may_rotate=False)
             self._adopt(StreamingCovariance().partial_fit(source), None, 1)
         return self
 
@@ -238,7 +238,7 @@ class PCA(Transformer):
         if self.tol is not None and not (isinstance(self.tol, numbers.Real) and 0 < self.tol < 1):
             raise ValueError(f"tol must be between 0 and 1, not {self.tol!r}")
         tol = self.tol or (1e-5 if narrow else 1e-9)
-        return Request(asked, bool(self.standardize), tol, epsilon, ddof)
+        return Request(asked, bool(self.standardize), tol, epsilon, narrow, ddof)
 
     def _adopt(self, stream: StreamingCovariance, spectrum: Spectrum | None, n_passes: int) -> None:
         self._set_features(stream.n_features_in_, getattr(stream, "feature_names_in_", None))

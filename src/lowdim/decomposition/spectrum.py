@@ -18,6 +18,7 @@ class Request(NamedTuple):
     standardize: bool
     tol: float  # the relative error allowed in each variance
     epsilon: float  # the relative precision of the input
+    narrow: bool  # whether the input has 32 bits or fewer
     ddof: float = 1
 
 
@@ -62,14 +63,16 @@ def solve(moments: Moments, request: Request, rotated: Rotated | None = None) ->
     if rank == 0:
         values, vectors = np.zeros(varying.sum()), np.eye(varying.sum())
     elif rotated:
-        values, vectors = _from_factor(rotated.factor[:, varying] / (scale[varying] * divisor**0.5))
+        values, vectors = factor_eigenpairs((rotated.factor / (scale * divisor**0.5))[:, varying])
     else:
         matrix = _scaled_covariance(moments, divisor, varying, scale)
         values, vectors = _from_matrix(matrix, min(count, len(matrix)))
         smallest = values[min(wanted(values), rank) - 1]
         if (4 + np.sqrt(p)) * EPSILON * values[0] > request.tol * smallest:
             del vectors
-            values, vectors = _from_factor(cholesky_factor(matrix))
+            matrix = cholesky_factor(matrix)
+            values, vectors = factor_eigenpairs(matrix)
+        del matrix
 
     count = wanted(values)
     variances = np.zeros(count)
@@ -111,13 +114,17 @@ def _from_matrix(matrix: Array, count: int) -> tuple[Array, Array]:
         # Bisection can come back short when the last eigenvalue wanted is repeated.
         if len(values) == count:
             return values[::-1], vectors.T[::-1]
-    values, vectors = np.linalg.eigh(matrix)
+    values, vectors = scipy.linalg.eigh(matrix.T, driver="evd", check_finite=False)
     return values[::-1], vectors.T[::-1]
 
 
-def _from_factor(factor: Array) -> tuple[Array, Array]:
-    """The eigenpairs of `factor.T @ factor`, with half the digits lost that the product costs."""
-    _, singular, vectors = scipy.linalg.svd(factor, overwrite_a=True, check_finite=False)
+def factor_eigenpairs(factor: Array) -> tuple[Array, Array]:
+    """The eigenpairs of `factor.T @ factor`, without forming it. `factor` is overwritten."""
+    if factor.flags.f_contiguous:
+        singular, vectors = scipy.linalg.svd(factor, overwrite_a=True, check_finite=False)[1:]
+    else:
+        vectors, singular = scipy.linalg.svd(factor.T, overwrite_a=True, check_finite=False)[:2]
+        vectors = vectors.T
     values = np.zeros(len(vectors))
     values[: len(singular)] = singular**2
     return values, vectors

@@ -108,10 +108,12 @@ if REGISTER_BLOCKS:
     def multiply(tile: Array, count: int, factor: Array, out: Array, ahead: Any) -> None:
         """Set `out[:count]` to `tile[:count] @ factor`, for a row-major `tile`."""
         depth, strips = factor.shape[:2]
-        blocks = -(-strips // BLOCK_VECTORS) * -(-count // BLOCK_ROWS)
-        location, stride = ahead[0], -(-ahead[1] // (blocks * depth))
-        for strip in range(0, strips, BLOCK_VECTORS):
-            width = min(BLOCK_VECTORS, strips - strip)
+        panels = -(-strips // BLOCK_VECTORS)
+        location, stride = ahead[0], -(-ahead[1] // (panels * -(-count // BLOCK_ROWS) * depth))
+        for panel in range(panels):
+            # Of even widths, since a panel of one strip is bound by its loads.
+            strip = panel * strips // panels
+            width = (panel + 1) * strips // panels - strip
             for r in range(0, count, BLOCK_ROWS):
                 store_product_block(tile, factor, out, (r, strip, width, depth, location, stride))
                 location += depth * stride

@@ -42,15 +42,15 @@ def run_lanes(count: int, lane: Callable[[int, threading.Event], T]) -> list[T]:
     with contextlib.nullcontext() if REGISTER_BLOCKS else blas_threads(1):
         try:
             for index in range(1, count):
-                thread = threading.Thread(target=contextvars.copy_context().run, args=(run, index))
-                thread.start()
-                threads.append(thread)
+                context = contextvars.copy_context()
+                threads.append(threading.Thread(target=context.run, args=(run, index)))
+                threads[-1].start()
             run(0)
             for thread in threads:
                 thread.join()
         finally:
             failed.set()
-            for thread in threads:
+            for thread in filter(threading.Thread.is_alive, threads):
                 thread.join()
     if errors:
         raise errors[min(errors)]

@@ -1,6 +1,8 @@
 """Shards that are Python objects: arrays, memory maps, data frames and anything sliceable."""
 
+import decimal
 import mmap
+import numbers
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -158,16 +160,25 @@ def object_shard(data: Any, name: str) -> Shard:
 
 
 def _frame_shard(frame: Any, name: str) -> Shard:
-    array = frame.to_numpy()
-    labels = list(frame.columns)
-    if array.dtype.kind not in "fiubc":
-        values, array = array, np.empty(array.shape, order="F")
-        for j, label in enumerate(labels):
-            try:
-                array[:, j] = values[:, j].astype(object)
-            except (TypeError, ValueError) as error:
-                raise ValueError(f"column {label!r} of {name} is not numeric: {error}") from None
+    """A pandas or Polars frame: a view where its columns share a type, and otherwise a copy."""
+    labels, not_numeric = list(frame.columns), []
+    array = frame.to_numpy() if len(set(frame.dtypes)) <= 1 else None
+    if array is None or array.dtype.kind not in "fiub":
+        columns = [getattr(frame, "iloc", frame)[:, j].to_numpy() for j in range(len(labels))]
+        kinds = [c.dtype if c.dtype.kind in "fiub" else np.dtype(float) for c in columns]
+        array = np.zeros(frame.shape, np.result_type(bool, *set(kinds)), order="F")
+        for j, column in enumerate(columns):
+            if column.dtype.kind in "fiub" or _holds_numbers(column):
+                array[:, j] = column
+            else:
+                not_numeric.append(j)
     shard = ArrayShard(array, name)
+    shard.not_numeric = not_numeric
     if all(isinstance(label, str) for label in labels):
         shard.column_names = labels
     return shard
+
+
+def _holds_numbers(column: Array) -> bool:
+    numeric = numbers.Real, decimal.Decimal, type(None)
+    return column.dtype.kind == "O" and all(isinstance(value, numeric) for value in column)

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ class Shard(abc.ABC):
     dtype: np.dtype[Any]
     path: Path | None = None  # the file that holds it, which no output may replace
     column_names: list[str] | None = None
+    not_numeric: Sequence[int] = ()  # columns that must not be chosen
     in_memory = False
     column_major = False  # then long blocks read faster
     reader_bytes = 0  # what one reader keeps resident beside its block

@@ -44,6 +44,13 @@ class Source:
             self._columns = _as_slice_if_possible(self._numbers)
             if first.column_names:
                 self.column_names = [first.column_names[j] for j in self._numbers]
+        for shard in shards:
+            if bad := [j for j in shard.not_numeric if j in self._numbers]:
+                label = shard.column_names[bad[0]] if shard.column_names else bad[0]
+                raise ValueError(
+                    f"column {label!r} of {shard.name} is not numeric; drop it, or choose the "
+                    "others with scan(..., columns=)"
+                )
         self.shape = self._ends[-1], len(self._numbers)
         common = np.result_type(*{shard.dtype for shard in shards})
         self.dtype = np.dtype(np.float64) if common.itemsize > 8 else common.newbyteorder("=")

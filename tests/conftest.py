@@ -1,0 +1,24 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Run a script in a fresh process, in a scratch folder, and return what it printed."""
+
+    def run(script, *args, **environment):
+        command = [sys.executable, "-c", textwrap.dedent(script), *map(str, args)]
+        env = {k: str(v) for k, v in (os.environ | environment).items() if v is not None}
+        done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=env)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run

@@ -1,0 +1,60 @@
+"""Peak resident memory, mapped pages included, in a fresh process."""
+
+import sys
+
+import numpy as np
+import pytest
+
+from tests.reference import sample, with_singular_values
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+
+SCRIPT = """
+    import sys
+    import numpy as np
+    import lowdim
+
+    form, k, budget = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+
+    def job(name):
+        data = np.load(name, mmap_mode="r") if "map" in form else name
+        data = data[::2, ::3] if form == "strided map" else data
+        with lowdim.config(memory=budget, threads=4):
+            pca = lowdim.PCA(k).fit(data)
+            pca.transform(data, out="scores.npy")
+            pca.inverse_transform("scores.npy", out="rebuilt.npy")
+
+    def status(field):
+        return next(int(line.split()[1]) for line in open("/proc/self/status") if field in line)
+
+    job("small.npy")
+    with open("/proc/self/clear_refs", "w") as peak:
+        peak.write("5")
+    idle = status("VmRSS")
+    job("large.npy")
+    print((status("VmHWM") - idle) / 1024)
+"""
+
+
+@pytest.mark.parametrize(
+    ("form", "dtype", "order"),
+    [
+        ("file", "f4", "C"),
+        ("file", ">f4", "F"),
+        ("map", "f2", "C"),
+        ("map", "i1", "F"),
+        ("strided map", "f4", "C"),
+    ],
+)
+def test_a_long_file(python, tmp_path, form, dtype, order):
+    rows = sample(50_000, 96, dtype)
+    np.save(tmp_path / "small.npy", np.asarray(rows, order=order))
+    np.save(tmp_path / "large.npy", np.asarray(np.tile(rows, (12, 1)), order=order))
+    assert float(python(SCRIPT, form, 8, "16MiB")) <= 16
+
+
+def test_the_costliest_solve(python, tmp_path):
+    np.save(tmp_path / "small.npy", with_singular_values(30_000, np.logspace(0, -9, 40)))
+    np.save(tmp_path / "large.npy", with_singular_values(3000, np.logspace(0, -9, 900)))
+    script = SCRIPT.replace("PCA(k)", "PCA(standardize=True)")
+    assert float(python(script, "file", 0, "98MiB")) <= 98

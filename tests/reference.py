@@ -1,0 +1,86 @@
+"""Slow, obvious versions of what lowdim computes, and inputs with known spectra."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.linalg
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT.parent / "shared" / "data"
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the public data sets are not present")
+
+DTYPES = ["f2", "f4", "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "?"]
+
+
+def published(case):
+    return json.loads((DATA / "answers.json").read_text())[case]["answers"]
+
+
+def centred(X, weights=None):
+    """Centred twice, since the first mean is rounded to the size of the offset."""
+    X = np.asarray(X, np.float64)
+    X = X - np.average(X, axis=0, weights=weights)
+    return X - np.average(X, axis=0, weights=weights)
+
+
+def covariance(X, weights=None, ddof=1):
+    weights = np.ones(len(X)) if weights is None else weights
+    X = centred(X, weights)
+    return (X.T * weights) @ X / (weights.sum() - ddof)
+
+
+def svd_pca(X, standardize=False):
+    """Variances and components by SciPy's float64 SVD, with the largest loading positive."""
+    X = centred(X)
+    if standardize:
+        deviations = X.std(axis=0, ddof=1)
+        X = X / np.where(deviations > 0, deviations, 1)
+    _, singular, components = scipy.linalg.svd(X, full_matrices=False)
+    leaders = components[np.arange(len(components)), abs(components).argmax(axis=1)]
+    return singular**2 / (len(X) - 1), components * np.sign(leaders)[:, None]
+
+
+def assert_covariance(actual, expected, tol=1e-12):
+    """Each entry's error is relative to its two columns' deviations."""
+    deviations = np.sqrt(np.diag(expected))
+    np.testing.assert_array_less(
+        abs(actual - expected), tol * np.outer(deviations, deviations) + 1e-300
+    )
+
+
+def sample(n, p, dtype="f8", seed=0):
+    """Correlated columns that use the dtype's whole range, where it is small."""
+    rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
+    X = rng.standard_normal((n, p)) * np.linspace(2, 1, p) + rng.standard_normal((n, 1))
+    if dtype.kind == "b":
+        return X > 0.3
+    if dtype.kind == "f":
+        return (X + 3).astype(dtype)
+    low, high = max(np.iinfo(dtype).min, -(2**52)), min(np.iinfo(dtype).max, 2**52)
+    return np.clip((low + high) / 2 + X * (high - low) / 9, low, high).astype(dtype)
+
+
+def with_singular_values(n, singular, seed=0):
+    """Centred data whose standard deviations along random axes are `singular`."""
+    rng, p = np.random.default_rng(seed), len(singular)
+    left = np.linalg.qr(centred(rng.standard_normal((n, p))))[0] * np.sqrt(n - 1)
+    return (left * singular) @ np.linalg.qr(rng.standard_normal((p, p)))[0]
+
+
+def layouts(X):
+    """The same values in every memory layout."""
+    spread = np.zeros((2 * len(X), 3 * X.shape[1]), X.dtype)
+    spread[::2, ::3] = X
+    frozen = X.copy()
+    frozen.flags.writeable = False
+    return {
+        "C": X,
+        "Fortran": np.asfortranarray(X),
+        "strided": spread[::2, ::3],
+        "reversed": X[::-1].copy()[::-1],
+        "swapped": X.astype(X.dtype.newbyteorder()),
+        "read-only": frozen,
+        "unaligned": np.frombuffer(b"." + X.tobytes(), X.dtype, offset=1).reshape(X.shape),
+    }

@@ -1,0 +1,28 @@
+"""Every example in the docs runs."""
+
+import re
+
+import pytest
+
+from tests.reference import ROOT
+
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    if "```python" in page.read_text()
+]
+RUN_SCRIPT = "import runpy, sys; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+def test_the_code_on_a_page_runs(python, page):
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    assert python("\n".join([*blocks, "print('done')"])).endswith("done\n")
+
+
+def test_the_photograph(python, tmp_path):
+    report = python(RUN_SCRIPT, ROOT / "docs/examples/photo.py")
+    assert float(re.search(r"variance kept: (.*)%", report)[1]) > 90
+    assert float(re.search(r"peak memory: +(\d+)", report)[1]) <= 32
+    assert float(re.search(r"agree to (.*)", report)[1]) < 1e-5
+    assert (tmp_path / "rebuilt.png").exists()
