@@ -57,4 +57,4 @@ def test_the_costliest_solve(python, tmp_path):
     np.save(tmp_path / "small.npy", with_singular_values(30_000, np.logspace(0, -9, 40)))
     np.save(tmp_path / "large.npy", with_singular_values(3000, np.logspace(0, -9, 900)))
     script = SCRIPT.replace("PCA(k)", "PCA(standardize=True)")
-    assert float(python(script, "file", 0, "98MiB")) <= 98
+    assert float(python(script, "file", 0, "88MiB")) <= 88

@@ -29,7 +29,7 @@ from lowdim.kernels.tiled_moments import TILE_ROWS
 from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap, working_dtype
 from lowdim.passes.moments import Method, fold_blocks, gather_moments, moments_bytes, plan_moments
 from lowdim.passes.summary import Moments
-from lowdim.passes.sweep import NotRepresentable, Plan, require_memory
+from lowdim.passes.sweep import NotRepresentable, Plan
 from lowdim.passes.threads import blas_threads
 from lowdim.sources import Source
 from lowdim.sources.shard import Array
@@ -39,7 +39,8 @@ _SAMPLE_PIECES = 32
 # What `Moments.rounding` gives for one float32 tile, relative to a column's variance.
 _TILE_ERROR = 7e-7
 # Measured peaks of the costliest solves, in p x p matrices: an SVD, and one after a rotated pass.
-_SOLVE_MATRICES, _ROTATED_SOLVE_MATRICES = 8, 15
+_SOLVE_MATRICES, _ROTATED_SOLVE_MATRICES = 7, 11
+_BLAS_BYTES_A_COLUMN = 10_000
 
 
 class Fit(NamedTuple):
@@ -54,18 +55,20 @@ class _Basis(NamedTuple):
     rotation: AffineMap
 
 
-def require_solve_memory(n_features: int, may_rotate: bool) -> None:
+def solve_memory(n_features: int, may_rotate: bool) -> int:
     matrices = _ROTATED_SOLVE_MATRICES if may_rotate else _SOLVE_MATRICES
-    require_memory(matrices * moments_bytes(n_features), f"PCA of {n_features:,} columns")
+    return matrices * moments_bytes(n_features) + _BLAS_BYTES_A_COLUMN * n_features
 
 
 def _may_rotate(request: Request) -> bool:
     return not request.narrow or request.tol < 1e-5
 
 
-def _plan(source: Source, method: Method) -> Plan:
-    # The allocator may keep what the threads free, so leave room for the solve beside them.
-    return plan_moments(source, method, _SOLVE_MATRICES // 2 * moments_bytes(source.shape[1]))
+def _plan(source: Source, method: Method, request: Request) -> Plan:
+    """Leave room for the solve, since it can reuse only what the calling thread frees."""
+    p = source.shape[1]
+    solve_bytes = solve_memory(p, _may_rotate(request))
+    return plan_moments(source, method, solve_bytes - 2 * moments_bytes(p))
 
 
 @contextlib.contextmanager
@@ -80,15 +83,14 @@ def solver_threads(n_features: int) -> Iterator[None]:
 
 def fit_moments(source: Source, request: Request) -> Fit:
     p = source.shape[1]
-    require_solve_memory(p, _may_rotate(request))
-    _plan(source, Method())
+    _plan(source, Method(), request)
     with solver_threads(p):
         single, basis = _choose_level(source, request)
         n_passes = 0
         while True:
             n_passes += 1
             try:
-                moments, rotated = _gather(source, single, basis)
+                moments, rotated = _gather(source, request, single, basis)
             except NotRepresentable:
                 if not single:
                     raise
@@ -169,9 +171,11 @@ def _eigenbasis(moments: Moments, rotated: Rotated | None) -> _Basis:
     return _Basis(centre, turn.T * deviations, rotation)
 
 
-def _gather(source: Source, single: bool, basis: _Basis | None) -> tuple[Moments, Rotated | None]:
+def _gather(
+    source: Source, request: Request, single: bool, basis: _Basis | None
+) -> tuple[Moments, Rotated | None]:
     method = Method(single, basis.rotation if basis else None)
-    moments = gather_moments(source, method, _plan(source, method))
+    moments = gather_moments(source, method, _plan(source, method, request))
     if not basis:
         return moments, None
     factor = cholesky_factor(moments.scatter()) @ basis.inverse

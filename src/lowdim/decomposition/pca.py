@@ -9,9 +9,10 @@ import numpy as np
 from lowdim._model import not_fitted, saved_array
 from lowdim._sklearn import Transformer
 from lowdim.covariance import StreamingCovariance, as_rows, input_epsilon
-from lowdim.decomposition.moments_route import fit_moments, require_solve_memory, solver_threads
+from lowdim.decomposition.moments_route import fit_moments, solve_memory, solver_threads
 from lowdim.decomposition.spectrum import EPSILON, Request, Spectrum, solve
 from lowdim.passes.affine import AffineMap, working_dtype
+from lowdim.passes.sweep import require_memory
 from lowdim.sources import as_source
 from lowdim.sources.outputs import make_output
 from lowdim.sources.shard import Array
@@ -106,7 +107,8 @@ class PCA(Transformer):
             self._check_source(source)
             self._adopt(self._stream.partial_fit(source), None, self.n_passes_)
         else:
-            require_solve_memory(source.shape[1], may_rotate=False)
+            p = source.shape[1]
+            require_memory(solve_memory(p, may_rotate=False), f"PCA of {p:,} columns")
             self._adopt(StreamingCovariance().partial_fit(source), None, 1)
         return self
 

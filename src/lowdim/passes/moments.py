@@ -14,13 +14,14 @@ from lowdim.kernels.tiled_moments import TILE_ROWS, add_byte_rows, add_rows, new
 from lowdim.kernels.tiles import as_kernel_input, kernel_dtype, new_tile
 from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap
 from lowdim.passes.summary import Moments
-from lowdim.passes.sweep import Blocks, Cost, Plan, blame_block, plan_sweep, sweep
+from lowdim.passes.sweep import FEWEST_ROWS, Blocks, Cost, Plan, blame_block, plan_sweep, sweep
 from lowdim.sources import Source
 from lowdim.sources.shard import Array
 
 NO_WEIGHTS = np.empty(0)
 _PACKED_BYTES = np.dtype(np.int32)
 _STAGE_ROWS = 16
+_SCRATCH_ROWS = 2 * TILE_ROWS  # a tile, with room for the least that a rotation needs
 
 Adder = Callable[[Moments, Array, Array], bool]
 
@@ -44,18 +45,15 @@ def plan_moments(source: Source, method: Method, shared_bytes: int = 0) -> Plan:
     matrices = 2 if REGISTER_BLOCKS else 3
     cost = Cost(
         row_work=p * p * (16 if method.row_by_row else 0.5 if method.single else 1),
-        lane_bytes=matrices * moments_bytes(p) + 8 * (TILE_ROWS + 32) * (p + 32),
+        lane_bytes=matrices * moments_bytes(p) + 8 * _SCRATCH_ROWS * (p + 32),
         shared_bytes=shared_bytes,
         # Each block ends with a visit to all p^2 sums.
         block_rows=0 if method.row_by_row else min(16 * p, 8192),
     )
     if method.rotation:
-        turn = method.rotation.cost
-        cost = cost._replace(
-            row_work=3 * cost.row_work,
-            lane_bytes=cost.lane_bytes + turn.lane_bytes,
-            row_bytes=8 * p,
-        )
+        # The smallest rotated block comes out of the scratch, so a planned fit can always rotate.
+        lane_bytes = cost.lane_bytes - 8 * p * FEWEST_ROWS
+        cost = cost._replace(row_work=3 * cost.row_work, row_bytes=8 * p, lane_bytes=lane_bytes)
     elif method.row_by_row or method.decay != 1:
         cost = cost._replace(row_bytes=8 * p * method.row_by_row + 32)
     return plan_sweep(source, cost, f"The covariance matrix of {p:,} columns")

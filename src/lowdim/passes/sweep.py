@@ -26,7 +26,7 @@ _THREAD_WORK = 2e7  # less does not repay starting a thread
 _BLOCK_WORK = 4e9  # short enough for Ctrl-C and the progress bar
 _READ_BYTES = 2**19  # a read of this size is still in cache when it is used
 _COLUMN_READ_BYTES = 2**17
-_FEWEST_ROWS = 48
+FEWEST_ROWS = 48
 _SLACK = 2**20  # for each thread's stack and small allocations
 
 
@@ -62,7 +62,7 @@ def plan_sweep(source: Source, cost: Cost, job: str, remedy: str = "") -> Plan:
     row_work = cost.row_work + _ELEMENT_WORK * width
     row_bytes = cost.row_bytes + source.row_bytes()
     lane_bytes = cost.lane_bytes + _SLACK + max(shard.reader_bytes for shard in source.shards)
-    smallest_lane = lane_bytes + min(rows, _FEWEST_ROWS) * row_bytes
+    smallest_lane = lane_bytes + min(rows, FEWEST_ROWS) * row_bytes
     require_memory(cost.shared_bytes + smallest_lane, job, remedy)
 
     current = settings()
@@ -78,7 +78,7 @@ def plan_sweep(source: Source, cost: Cost, job: str, remedy: str = "") -> Plan:
         else:
             ideal = _READ_BYTES // (source.dtype.itemsize * width)
         block_rows = min(block_rows, ideal)
-    block_rows = max(block_rows, cost.block_rows, _FEWEST_ROWS)
+    block_rows = max(block_rows, cost.block_rows, FEWEST_ROWS)
     if row_bytes:
         block_rows = min(block_rows, (available // lanes - lane_bytes) // row_bytes)
     if block_rows > 240:
