@@ -4,17 +4,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["PCA", "Source", "StreamingCovariance", "config", "load", "scan", "set_config"]
+__all__ = [
+    "PCA",
+    "ConvergenceWarning",
+    "Source",
+    "StreamingCovariance",
+    "config",
+    "kernels",
+    "linalg",
+    "load",
+    "scan",
+    "set_config",
+]
 
 if TYPE_CHECKING:
+    from lowdim import kernels, linalg
     from lowdim._config import config, set_config
     from lowdim._loading import load
     from lowdim.covariance import StreamingCovariance
     from lowdim.decomposition import PCA
+    from lowdim.linalg import ConvergenceWarning
     from lowdim.sources import Source, scan
 
 # Names load on first use, so that `lowdim --help` does not wait for Numba.
 _HOMES = {
+    "ConvergenceWarning": "linalg",
     "PCA": "decomposition",
     "Source": "sources",
     "StreamingCovariance": "covariance",
@@ -26,6 +40,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in __all__ and name not in _HOMES:
+        return import_module(f"lowdim.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'lowdim' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"lowdim.{_HOMES[name]}"), name)

@@ -165,7 +165,7 @@ class StreamingCovariance(Model):
     def _divisor(self) -> float:
         moments = self._current()
         divisor = moments.divisor(self.ddof)
-        if divisor <= 1e-12 * moments.weight:
+        if not divisor:
             raise not_fitted(
                 f"a covariance with ddof={self.ddof} needs more than {moments.count} sample(s) of "
                 f"total weight {moments.weight:g}. Weights count as repeats; if they are shares, "

@@ -26,6 +26,7 @@ from lowdim.decomposition.spectrum import (
     solve,
 )
 from lowdim.kernels.tiled_moments import TILE_ROWS
+from lowdim.linalg import ConvergenceWarning
 from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap, working_dtype
 from lowdim.passes.moments import Method, fold_blocks, gather_moments, moments_bytes, plan_moments
 from lowdim.passes.summary import Moments
@@ -103,7 +104,7 @@ def fit_moments(source: Source, request: Request) -> Fit:
             if n_passes == _MOST_PASSES:
                 worst = fit.spectrum.errors.max()
                 message = f"PCA missed tol={request.tol:g}: variances may be off by {worst:.1e}"
-                warnings.warn(message, RuntimeWarning, stacklevel=3)
+                warnings.warn(message, ConvergenceWarning, stacklevel=3)
                 return fit
             del fit  # the budget has no room for two passes' matrices
             single, basis = False, None if single else _eigenbasis(moments, rotated)

@@ -17,7 +17,7 @@ from lowdim.sources import as_source
 from lowdim.sources.outputs import make_output
 from lowdim.sources.shard import Array
 
-_SOLVERS = ("auto", "covariance")
+_SOLVERS = ("auto", "covariance", "jacobi", "power")
 # A transform of so few multiply-adds needs no threads, budget or progress bar.
 _INSTANT_WORK = 2**21
 
@@ -38,7 +38,9 @@ class PCA(Transformer):
         Divide each column by its standard deviation (ddof=1). A constant column becomes 0.
     whiten : bool
         Give the scores unit variance. A component with no variance gets zero scores.
-    solver : {"auto", "covariance"}
+    solver : {"auto", "covariance", "jacobi", "power"}
+        How the covariance matrix is solved: by Lanczos or LAPACK, whichever is faster, or by
+        Jacobi rotations, or by block power iteration. All meet the same accuracy.
     tol : float, optional
         The relative error allowed in each variance, in place of the figures above.
     random_state : int
@@ -239,14 +241,27 @@ class PCA(Transformer):
             raise ValueError(f"solver must be one of {_SOLVERS}, not {self.solver!r}")
         if self.tol is not None and not (isinstance(self.tol, numbers.Real) and 0 < self.tol < 1):
             raise ValueError(f"tol must be between 0 and 1, not {self.tol!r}")
+        seed = self.random_state
+        if seed is not None and not (isinstance(seed, numbers.Integral) and int(seed) >= 0):
+            raise ValueError(f"random_state must be a non-negative integer or None, not {seed!r}")
         tol = self.tol or (1e-5 if narrow else 1e-9)
-        return Request(asked, bool(self.standardize), tol, epsilon, narrow, ddof)
+        return Request(
+            asked,
+            bool(self.standardize),
+            tol,
+            epsilon,
+            narrow,
+            self.solver,
+            self.random_state,
+            ddof,
+        )
 
     def _adopt(self, stream: StreamingCovariance, spectrum: Spectrum | None, n_passes: int) -> None:
         self._set_features(stream.n_features_in_, getattr(stream, "feature_names_in_", None))
         self._stream, self._inputs = stream, stream._inputs
         self._solution = spectrum and (spectrum, {})
-        self.solver_, self.n_passes_ = "covariance", n_passes
+        self.solver_ = "covariance" if self.solver == "auto" else self.solver
+        self.n_passes_ = n_passes
 
     def _solved(self) -> Spectrum:
         self._check_fitted()

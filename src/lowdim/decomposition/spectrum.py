@@ -1,16 +1,22 @@
 """From moments to principal components, with an estimate of each variance's error."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
+from lowdim.kernels._signs import fix_signs
+from lowdim.linalg import jacobi_eigh, top_eigh
+from lowdim.linalg.top import find_top, leading_eigenpairs
 from lowdim.passes.summary import Moments
 from lowdim.sources.shard import Array
 
 EPSILON = 2.0**-52
 SINGLE_EPSILON = 2.0**-23
+# From this size on, Lanczos beats LAPACK.
+_LANCZOS_COLUMNS, _LANCZOS_COLUMNS_A_COMPONENT = 300, 10
 
 
 class Request(NamedTuple):
@@ -19,6 +25,8 @@ class Request(NamedTuple):
     tol: float  # the relative error allowed in each variance
     epsilon: float  # the relative precision of the input
     narrow: bool  # whether the input has 32 bits or fewer
+    solver: str
+    seed: int | None
     ddof: float = 1
 
 
@@ -66,7 +74,7 @@ def solve(moments: Moments, request: Request, rotated: Rotated | None = None) ->
         values, vectors = factor_eigenpairs((rotated.factor / (scale * divisor**0.5))[:, varying])
     else:
         matrix = _scaled_covariance(moments, divisor, varying, scale)
-        values, vectors = _from_matrix(matrix, min(count, len(matrix)))
+        values, vectors = _from_matrix(matrix, min(count, len(matrix)), wanted, request)
         smallest = values[min(wanted(values), rank) - 1]
         if (4 + np.sqrt(p)) * EPSILON * values[0] > request.tol * smallest:
             del vectors
@@ -79,7 +87,7 @@ def solve(moments: Moments, request: Request, rotated: Rotated | None = None) ->
     variances[: min(count, rank)] = values[: min(count, rank)]
     components = _with_constant_columns(vectors[:count], varying, count)
     del vectors
-    fix_signs(components, tie=1e-5 if request.epsilon > EPSILON else 1e-9)
+    fix_signs(components, 1e-5 if request.epsilon > EPSILON else 1e-9)
 
     mean, shares = moments.mean(), components**2
     if rotated:
@@ -105,17 +113,27 @@ def _scaled_covariance(moments: Moments, divisor: float, varying: Array, scale: 
     return matrix if varying.all() else matrix[np.ix_(varying, varying)]
 
 
-def _from_matrix(matrix: Array, count: int) -> tuple[Array, Array]:
-    """At least `count` leading eigenvalues, and their vectors as rows."""
+def _from_matrix(
+    matrix: Array, count: int, wanted: Callable[[Array], int], request: Request
+) -> tuple[Array, Array]:
+    """At least the wanted eigenvalues, descending, and their vectors as rows."""
     size = len(matrix)
-    if size > 32 and count <= size // 6:
-        leading = size - count, size - 1
-        values, vectors = scipy.linalg.eigh(matrix.T, subset_by_index=leading, check_finite=False)
-        # Bisection can come back short when the last eigenvalue wanted is repeated.
-        if len(values) == count:
-            return values[::-1], vectors.T[::-1]
-    values, vectors = scipy.linalg.eigh(matrix.T, driver="evd", check_finite=False)
-    return values[::-1], vectors.T[::-1]
+    if request.solver == "jacobi":
+        values, columns = jacobi_eigh(matrix)
+        return values[::-1], columns.T[::-1]
+    if request.solver == "power":
+        k = min(8, size) if isinstance(request.n_components, float) else count
+        while True:
+            top = top_eigh(matrix, k, method="power", tol=1e-12, random_state=request.seed)
+            if k >= count or wanted(top.eigenvalues) <= k:
+                return top.eigenvalues, top.eigenvectors.T
+            k = min(2 * k, count)
+    if size >= _LANCZOS_COLUMNS + _LANCZOS_COLUMNS_A_COMPONENT * count:
+        # Eigenvalues inside a cluster converge slowly, so give up at about LAPACK's cost.
+        top = find_top(matrix, count, "largest", "lanczos", 1e-12, None, size // 8, request.seed)
+        if top.converged:
+            return top.eigenvalues, top.eigenvectors.T
+    return leading_eigenpairs(matrix, count)
 
 
 def factor_eigenpairs(factor: Array) -> tuple[Array, Array]:
@@ -152,11 +170,3 @@ def _with_constant_columns(vectors: Array, varying: Array, count: int) -> Array:
     missing = count - len(vectors)
     components[np.arange(len(vectors), count), np.flatnonzero(~varying)[:missing]] = 1
     return components
-
-
-def fix_signs(components: Array, tie: float) -> None:
-    """Make each row's largest entry positive. The first wins among those within `tie` of it."""
-    sizes = abs(components)
-    leaders = np.argmax(sizes >= (1 - tie) * sizes.max(axis=1, keepdims=True), axis=1)
-    components *= np.sign(components[np.arange(len(components)), leaders])[:, None]
-    components += 0.0  # no negative zeros

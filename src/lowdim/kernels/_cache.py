@@ -39,6 +39,12 @@ def _folders() -> list[Path]:
     return [_KERNELS / "__pycache__", Path(user_cache_dir("lowdim", False))]
 
 
+@functools.cache
+def _announce_compiling() -> None:
+    if sys.stderr and sys.stderr.isatty():
+        print("lowdim: compiling kernels for this CPU; later runs reuse them", file=sys.stderr)
+
+
 class KernelCache(NullCache):
     """One file for each signature, CPU and set of compile options."""
 
@@ -61,6 +67,7 @@ class KernelCache(NullCache):
                 seal, payload = content[:32], content[32:]
                 if seal == self._seal(payload):
                     return CompileResult._rebuild(context, *pickle.loads(payload))
+        _announce_compiling()
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:

@@ -13,18 +13,24 @@ from lowdim.kernels._cache import KernelCache
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that Python or users' code calls, and cache it on disk."""
-    dispatcher = numba.njit(**_OPTIONS)(function)
+def _compiled(function: Callable[..., Any], **options: Any) -> Any:
+    dispatcher = numba.njit(**_OPTIONS, **options)(function)
     dispatcher._cache = KernelCache(function)
     return dispatcher
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python may call. It cannot allocate, and counts no references."""
+    return _compiled(function, _nrt=False)
+
+
+def allocating_kernel(function: Callable[..., Any]) -> Any:
+    return _compiled(function, _nrt=True)
 
 
 def inner(function: Callable[..., Any]) -> Any:
-    """Compile a function that only kernels call. It cannot allocate and counts no references."""
-    dispatcher = numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function)
-    dispatcher._cache = KernelCache(function)
-    return dispatcher
+    """As `kernel`, for a function that only kernels call."""
+    return _compiled(function, _nrt=False, no_cpython_wrapper=True)
 
 
 def strided(dtype: Any, ndim: int = 2) -> Any:

@@ -1,8 +1,9 @@
 """Named vector operations, so that kernels use explicit vectors and still read as algorithms.
 
-A vector holds consecutive elements of an array. Wherever an operation takes `like`, that is an
-array or a vector whose element type and lane count the result takes; an array stands for one
-full register of its dtype. Vectors support `+ - * /`, with each other and with scalars.
+A vector holds consecutive elements of an array. Wherever an operation takes `like`, that is a
+vector, a tuple or an array whose element type and lane count the result takes; an array stands for
+one full register of its dtype. Vectors support `+ - * /`, with each other and with scalars, and
+`abs`. Comparing with `>` gives a mask for `where` and `any_lane`.
 Every memory access honours `NUMBA_BOUNDSCHECK`.
 """
 
@@ -41,6 +42,8 @@ class _VectorModel(models.PrimitiveModel):
 def vector_like(like: Any) -> Vector:
     if isinstance(like, Vector):
         return like
+    if isinstance(like, types.UniTuple):
+        return Vector(like.dtype, like.count)
     return Vector(like.dtype, 8 * VECTOR_BYTES // like.dtype.bitwidth)
 
 
@@ -306,6 +309,13 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
+def lane(_: Any, vector: Any, index: Any) -> Any:
+    return vector.dtype(vector, types.intp), lambda _, builder, __, args: builder.extract_element(
+        *args
+    )
+
+
+@intrinsic
 def lane_sum(_: Any, vector: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value = args[0]
@@ -318,6 +328,52 @@ def lane_sum(_: Any, vector: Any) -> Any:
         return builder.extract_element(value, I32(0))
 
     return vector.dtype(vector), codegen
+
+
+@intrinsic
+def square_root(_: Any, vector: Any) -> Any:
+    return vector(vector), _elementwise("sqrt")
+
+
+@intrinsic
+def with_sign(_: Any, size: Any, sign: Any) -> Any:
+    return _common(size, sign)(size, sign), _elementwise("copysign")
+
+
+@intrinsic
+def binade(_: Any, vector: Any) -> Any:
+    """The power of two at or below each lane's size: 0 for subnormals, infinity if not finite."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.lanes)
+        exponent = builder.bitcast(args[0].type(float("inf")), words)
+        return builder.bitcast(
+            builder.and_(builder.bitcast(args[0], words), exponent), args[0].type
+        )
+
+    return vector(vector), codegen
+
+
+@intrinsic
+def where(_: Any, mask: Any, yes: Any, no: Any) -> Any:
+    """Choose by lane. At least one of `yes` and `no` is a vector."""
+    result = _common(yes, no)
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(
+            args[0], *_operands(context, builder, result(yes, no), args[1:], result)
+        )
+
+    return result(mask, yes, no), codegen
+
+
+@intrinsic
+def any_lane(_: Any, mask: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = ir.IntType(mask.lanes)
+        return builder.icmp_unsigned("!=", builder.bitcast(args[0], bits), bits(0))
+
+    return types.boolean(mask), codegen
 
 
 def _lane_numbers(numbers: Any) -> Any:
@@ -363,6 +419,24 @@ def _define_operator(symbol: Any, on_floats: str, on_integers: str) -> None:
         lower_builtin(symbol, *operands)(codegen)
 
 
+@type_callable(operator.gt)
+def _type_greater(_: Any) -> Any:
+    return lambda a, b: Vector(types.boolean, a.lanes) if isinstance(a, Vector) else None
+
+
+@lower_builtin(operator.gt, Vector, types.Any)
+def _greater(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.fcmp_ordered(
+        ">", *_operands(context, builder, signature, args, signature.args[0])
+    )
+
+
+@type_callable(abs)
+def _type_abs(_: Any) -> Any:
+    return lambda a: a if isinstance(a, Vector) else None
+
+
+lower_builtin(abs, Vector)(_elementwise("fabs"))
 _define_operator(operator.add, "fadd", "add")
 _define_operator(operator.sub, "fsub", "sub")
 _define_operator(operator.mul, "fmul", "mul")

@@ -177,9 +177,10 @@ def fade(moments: Floats, factor: float) -> None:
 
 @register_jitable
 def divisor(moments: Floats, ddof: float) -> float:
-    """What turns the scatter into a covariance. Without fading, the weight minus `ddof`."""
+    """What turns the scatter into a covariance. Unfaded, the weight less `ddof`, or else 0."""
     weight = moments[TOTALS, WEIGHT]
-    return weight - ddof * moments[TOTALS, FADED] / weight if weight > 0 else 0.0
+    result = weight - ddof * moments[TOTALS, FADED] / weight if weight > 0 else 0.0
+    return result if result > 1e-12 * weight else 0.0
 
 
 @kernel

@@ -65,6 +65,7 @@ class Workspace(NamedTuple):
     squares: Floats
     terms: Array  # for paired products
     units: Floats
+    n_features: int
 
 
 @register_jitable
@@ -78,7 +79,7 @@ def new_workspace(n_features: int, dtype: Any, tile_rows: int = TILE_ROWS) -> Wo
     spare = np.zeros((side, side), dtype)
     narrow = aligned_zeros(2 * padded, dtype).reshape(2, padded)
     wide = aligned_zeros(3 * padded, np.float64).reshape(3, padded)
-    return Workspace(tile, spare, narrow[0], gram, wide[0], wide[1], narrow[1], wide[2])
+    return Workspace(tile, spare, narrow[0], gram, wide[0], wide[1], narrow[1], wide[2], n_features)
 
 
 @inner

@@ -82,7 +82,7 @@ class AffineMap:
 
     def map(self, source: Source, out: Any, dtype: Any, label: str) -> Array:
         shape = len(source), self.shape[1]
-        return _map_source(source, self.apply, self.dtype, shape, self.cost, out, dtype, label)
+        return map_source(source, self.apply, self.dtype, shape, self.cost, out, dtype, label)
 
     def round_trip_errors(self, source: Source, back: Array, out: Any) -> Array:
         """Each row's squared distance from `map(row) @ back + centre`."""
@@ -97,10 +97,10 @@ class AffineMap:
         cost = Cost(
             2 * back.size, self.cost.lane_bytes, shared_bytes=2 * factor.nbytes + back.nbytes
         )
-        return _map_source(source, apply, FLOAT64, (len(source),), cost, out, None, "errors")
+        return map_source(source, apply, FLOAT64, (len(source),), cost, out, None, "errors")
 
 
-def _map_source(
+def map_source(
     source: Source,
     apply: Callable[[Array, Array], bool],
     made: np.dtype[Any],
@@ -119,7 +119,8 @@ def _map_source(
     cost = cost._replace(
         row_work=cost.row_work + 32 * width,
         lane_bytes=cost.lane_bytes + output.writer_bytes,
-        row_bytes=0 if direct else width * (made.itemsize + output.dtype.itemsize),
+        row_bytes=cost.row_bytes
+        + (0 if direct else width * (made.itemsize + output.dtype.itemsize)),
         shared_bytes=cost.shared_bytes + counted * len(source) * width * output.dtype.itemsize,
     )
     remedy = "Pass out='result.npy' to write to a file, or: " if counted else ""

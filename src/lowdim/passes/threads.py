@@ -4,57 +4,112 @@ import contextlib
 import contextvars
 import functools
 import os
+import queue
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 from lowdim.kernels._cpu import REGISTER_BLOCKS
 
 T = TypeVar("T")
+_NEVER = threading.Event()
 
 
 class Cancelled(Exception):
     """Stops a lane because another has failed."""
 
 
-def run_lanes(count: int, lane: Callable[[int, threading.Event], T]) -> list[T]:
-    """Call `lane(index, failed)` on `count` threads, and return the results in order.
+Lane = Callable[[int, threading.Event], T]
 
-    Lane 0 runs on the calling thread, which hears Ctrl-C. A lane should raise `Cancelled` soon
-    after `failed` is set. The error of the lowest lane is raised once all have stopped.
+
+class Team:
+    """Threads that serve several rounds of work, and end with the `with` block.
+
+    Meanwhile BLAS is held to one thread, if `hold_blas`, so that the two pools do not compete.
     """
-    failed = threading.Event()
-    results: list[Any] = [None] * count
-    errors: dict[int, BaseException] = {}
 
-    def run(index: int) -> None:
+    def __init__(self, hold_blas: bool = True) -> None:
+        self._hold_blas = hold_blas
+        self._blas = contextlib.ExitStack()
+        self._threads: list[threading.Thread] = []
+        self._inboxes: list[queue.SimpleQueue[Callable[[], None] | None]] = []
+
+    def __enter__(self) -> Self:
+        if self._hold_blas:
+            self._blas.enter_context(blas_threads(1))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._blas:
+            for inbox in self._inboxes:
+                inbox.put(None)
+            for thread in filter(threading.Thread.is_alive, self._threads):
+                thread.join()
+
+    @contextlib.contextmanager
+    def blas_as_found(self) -> Iterator[None]:
+        """Lift our hold on BLAS, for users' code."""
+        self._blas.close()
         try:
-            results[index] = lane(index, failed)
-        except Cancelled:
-            pass
-        except BaseException as error:
-            errors[index] = error
-            failed.set()
+            yield
+        finally:
+            self.__enter__()
 
-    threads = []
-    with contextlib.nullcontext() if REGISTER_BLOCKS else blas_threads(1):
+    def run(self, count: int, lane: Lane[T]) -> list[T]:
+        """Call `lane(index, failed)` on `count` threads, and return the results in order.
+
+        Lane 0 runs on the calling thread, which hears Ctrl-C. A lane should raise `Cancelled` soon
+        after `failed` is set. The error of the lowest lane is raised once all have stopped.
+        """
+        if count == 1:
+            return [lane(0, _NEVER)]
+        failed, finished = threading.Event(), queue.SimpleQueue[int]()
+        results: list[Any] = [None] * count
+        errors: dict[int, BaseException] = {}
+
+        def attempt(index: int) -> None:
+            try:
+                results[index] = lane(index, failed)
+            except Cancelled:
+                pass
+            except BaseException as error:
+                errors[index] = error
+                failed.set()
+            finally:
+                finished.put(index)
+
         try:
             for index in range(1, count):
                 context = contextvars.copy_context()
-                threads.append(threading.Thread(target=context.run, args=(run, index)))
-                threads[-1].start()
-            run(0)
-            for thread in threads:
-                thread.join()
+                self._inbox(index - 1).put(functools.partial(context.run, attempt, index))
+            attempt(0)
+            for _ in range(count):
+                finished.get()
         finally:
             failed.set()
-            for thread in filter(threading.Thread.is_alive, threads):
-                thread.join()
-    if errors:
-        raise errors[min(errors)]
-    return results
+        if errors:
+            raise errors[min(errors)]
+        return results
+
+    def _inbox(self, index: int) -> "queue.SimpleQueue[Callable[[], None] | None]":
+        if index == len(self._inboxes):
+            self._inboxes.append(queue.SimpleQueue())
+            self._threads.append(threading.Thread(target=_serve, args=(self._inboxes[-1],)))
+            self._threads[-1].start()
+        return self._inboxes[index]
+
+
+def _serve(inbox: "queue.SimpleQueue[Callable[[], None] | None]") -> None:
+    for task in iter(inbox.get, None):
+        task()
+
+
+def run_lanes(count: int, lane: Lane[T]) -> list[T]:
+    """One round of `Team.run`, for kernels."""
+    with Team(hold_blas=not REGISTER_BLOCKS) as team:
+        return team.run(count, lane)
 
 
 class _BlasLimit:

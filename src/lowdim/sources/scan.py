@@ -44,10 +44,21 @@ def scan(
         The columns to keep, in this order.
     """
     _check_layout(shape, order, offset)
+    return Source(_shards(what, "X", dtype, shape, order, offset, key), columns)
+
+
+def _shards(
+    what: Any,
+    name: str,
+    dtype: Any = None,
+    shape: Any = None,
+    order: str = "C",
+    offset: int = 0,
+    key: Any = None,
+) -> list[Shard]:
+    parts = [(what, name)]
     if isinstance(what, list | tuple) and what and all(map(_is_shard, what)):
         parts = [(part, f"shard {i}") for i, part in enumerate(what)]
-    else:
-        parts = [(what, "X")]
     shards = []
     for part, name in parts:
         if isinstance(part, str | os.PathLike):
@@ -60,11 +71,12 @@ def scan(
             )
         else:
             shards.append(object_shard(part, name))
-    return Source(shards, columns)
+    return shards
 
 
-def as_source(X: Any) -> Source:
-    source = X if isinstance(X, Source) else scan(X)
+def as_source(X: Any, name: str = "X") -> Source:
+    """What `scan` makes of `X` without options. Errors call an array by `name`."""
+    source = X if isinstance(X, Source) else Source(_shards(X, name))
     if source.shape[1] == 0:
         raise ValueError(
             f"{source.name} has 0 feature(s) (shape={source.shape}) while a minimum of 1 is "

@@ -1,0 +1,271 @@
+"""Eigenvalues and eigenvectors of symmetric matrices by cyclic Jacobi rotations.
+
+A pair (p, q) is rotated while |a_pq| > eps * sqrt(|a_pp a_qq|). With that relative test, a positive
+definite D H D keeps the relative accuracy that the condition of H allows in all its eigenvalues,
+however the diagonal D is graded (Demmel and Veselic, "Jacobi's method is more accurate than QR",
+1992). Pairs are taken by p + q modulo d, so that neighbours are independent and overlap in the CPU.
+
+The same code solves one matrix, or one in each lane of a vector. `like` is a tuple whose length
+and type give the lanes, and each entry of `work` is one such vector.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.extending import overload, register_jitable
+
+from lowdim.kernels._compile import allocating_kernel, inner, kernel
+from lowdim.kernels._signs import fix_sign
+from lowdim.kernels._simd import (
+    any_lane,
+    binade,
+    lanes,
+    load,
+    multiply_add,
+    splat,
+    square_root,
+    store,
+    where,
+    with_sign,
+)
+from lowdim.kernels.tiles import Array
+
+MOST_SWEEPS = 60
+SOLVED, NOT_FINITE, NOT_SYMMETRIC, NOT_CONVERGED = range(4)
+
+
+class Eigh(NamedTuple):
+    eigenvalues: Array
+    eigenvectors: Array
+    converged: bool
+
+
+class _Limits(NamedTuple):
+    epsilon: float
+    top: float  # matrices are scaled to this size, which leaves their squares the widest range
+    bottom: float  # the least entry whose square does not underflow
+    smallest: float
+    asymmetry: float
+    tie: float
+
+
+@inner
+def _limits(work: Array) -> _Limits:
+    if work.itemsize == 4:
+        return _Limits(2.0**-24, 2.0**48, 2.0**-62, 2.0**-126, 1e-5, 1e-5)
+    return _Limits(2.0**-53, 2.0**490, 2.0**-510, 2.0**-1022, 1e-10, 1e-9)
+
+
+@register_jitable
+def work_entries(d: int) -> int:
+    """The matrix, the eigenvectors as rows, each value's rank, and the scale and asymmetry."""
+    return (2 * d + 1) * (d | 1) + 2  # an odd stride keeps a column out of one cache set
+
+
+@inner
+def _get(work: Array, entry: int, like: Any) -> Any:
+    return load(work, entry * lanes(like), like)
+
+
+@inner
+def _put(work: Array, entry: int, value: Any) -> None:
+    store(work, entry * lanes(value), value)
+
+
+@kernel
+def begin(matrices: Array, start: int, work: Array, like: Any) -> None:
+    """Load the symmetric parts of the matrices from `start` on, scaled, into the lanes."""
+    d, width, limits = matrices.shape[1], lanes(like), _limits(work)
+    stride = d | 1
+    for lane in range(width):
+        n = min(start + lane, len(matrices) - 1)
+        for i in range(d):
+            for j in range(d):
+                work[np.uintp((i * stride + j) * width + lane)] = matrices[n, i, j]
+    zero = largest = asymmetry = splat(0, like)
+    for i in range(d):
+        for j in range(d):
+            size = binade(_get(work, i * stride + j, like))
+            largest = where(size > largest, size, largest)
+            _put(work, (d + i) * stride + j, zero + (i == j) * 1.0)
+    largest = where(largest > limits.smallest, largest, limits.smallest)
+    shrink = 1 / largest
+    for i in range(d):
+        for j in range(i, d):
+            upper = _get(work, i * stride + j, like) * shrink
+            lower = _get(work, j * stride + i, like) * shrink
+            asymmetry = where(abs(upper - lower) > asymmetry, abs(upper - lower), asymmetry)
+            _put(work, i * stride + j, (upper + lower) * (limits.top / 2))
+    _put(work, work_entries(d) - 2, largest)
+    _put(work, work_entries(d) - 1, asymmetry)
+
+
+@inner
+def _turn(work: Array, first: int, second: int, cosine: Any, sine: Any) -> None:
+    x, y = _get(work, first, cosine), _get(work, second, cosine)
+    _put(work, first, multiply_add(y, sine * -1, cosine * x))
+    _put(work, second, multiply_add(x, sine, cosine * y))
+
+
+@inner
+def _rotate(work: Array, d: int, p: int, q: int, with_vectors: bool, like: Any) -> bool:
+    """Zero a_pq, for p < q, in the lanes where it is not negligible. False if there are none."""
+    stride, limits = d | 1, _limits(work)
+    app, aqq = _get(work, p * stride + p, like), _get(work, q * stride + q, like)
+    apq = _get(work, p * stride + q, like)
+    square = apq * apq
+    active = square > multiply_add(abs(app * aqq), limits.epsilon**2, limits.bottom**2)
+    if not any_lane(active):
+        return False
+    half_gap = (aqq - app) * 0.5
+    # The tangent is rise / run. Idle lanes get 0 / 1, which changes no bit.
+    run = where(active, abs(half_gap) + square_root(multiply_add(half_gap, half_gap, square)), 1)
+    rise = where(active, apq * with_sign(1, half_gap), 0)
+    inverse = 1 / square_root(multiply_add(run, run, rise * rise))
+    cosine, sine, shift = run * inverse, rise * inverse, rise / run * apq
+    _put(work, p * stride + p, app - shift)
+    _put(work, q * stride + q, aqq + shift)
+    _put(work, p * stride + q, where(active, 0, apq))
+    for other in range(d - 2):
+        k = other + (other >= p)
+        k += k >= q
+        _turn(work, min(k, p) * stride + max(k, p), min(k, q) * stride + max(k, q), cosine, sine)
+    if with_vectors:
+        for k in range(d):
+            _turn(work, (d + p) * stride + k, (d + q) * stride + k, cosine, sine)
+    return True
+
+
+@kernel
+def rotate_rounds(
+    work: Array, d: int, first: int, stop: int, with_vectors: bool, like: Any
+) -> bool:
+    """Do some of a sweep's `d` rounds. False if nothing needed rotating."""
+    rotated = False
+    for residue in range(first, stop):
+        for total in range(residue, 2 * d - 2, d):
+            for p in range(max(total - d + 1, 0), (total + 1) >> 1):
+                rotated |= _rotate(work, d, p, total - p, with_vectors, like)
+    return rotated
+
+
+@kernel
+def finish(work: Array, start: int, values: Array, vectors: Array, like: Any) -> None:
+    """Write the lanes' ascending eigenvalues and, unless `vectors` is empty, their columns."""
+    d, width, limits = values.shape[1], lanes(like), _limits(work)
+    stride = d | 1
+    ranks = 2 * d * stride
+    for i in range(d):
+        value, rank = _get(work, i * stride + i, like), splat(0, like)
+        for j in range(i):
+            rank = where(_get(work, j * stride + j, like) > value, rank, rank + 1)
+        for j in range(i + 1, d):
+            rank = where(value > _get(work, j * stride + j, like), rank + 1, rank)
+        _put(work, ranks + i, rank)
+        if vectors.size:
+            fix_sign(work, (d + i) * stride, d, limits.tie, like)
+    scale = _get(work, work_entries(d) - 2, like)
+    for i in range(d):
+        _put(work, i * stride + i, _get(work, i * stride + i, like) * (1 / limits.top) * scale)
+    for lane in range(min(width, len(values) - start)):
+        n = np.uintp(start + lane)
+        for i in range(d):
+            place = np.uintp(work[np.uintp((ranks + i) * width + lane)])
+            values[n, place] = work[np.uintp((i * stride + i) * width + lane)]
+            if vectors.size:
+                for k in range(d):
+                    vectors[n, k, place] = work[np.uintp(((d + i) * stride + k) * width + lane)]
+
+
+@kernel
+def first_fault(work: Array, d: int, like: Any) -> tuple[int, int]:
+    """After `begin`: what is wrong with the first faulty matrix, and its lane."""
+    width = lanes(like)
+    base = (work_entries(d) - 2) * width
+    for lane in range(width):
+        if work[base + lane] == np.inf:
+            return NOT_FINITE, lane
+        if work[base + width + lane] > _limits(work).asymmetry:
+            return NOT_SYMMETRIC, lane
+    return SOLVED, 0
+
+
+@inner
+def _converge(work: Array, d: int, with_vectors: bool, like: Any) -> bool:
+    for _ in range(MOST_SWEEPS):
+        if not rotate_rounds(work, d, np.intp(0), d, with_vectors, like):
+            return True
+    return False
+
+
+@kernel
+def solve_batch(
+    matrices: Array, values: Array, vectors: Array, work: Array, like: Any
+) -> tuple[int, int]:
+    """Solve a stack of matrices up to the first fault. Returns the status and its index."""
+    d = matrices.shape[1]
+    for start in range(0, len(matrices), lanes(like)):
+        begin(matrices, start, work, like)
+        status, lane = first_fault(work, d, like)
+        if status != SOLVED:
+            return status, start + lane
+        if not _converge(work, d, vectors.size > 0, like):
+            return NOT_CONVERGED, start
+        finish(work, start, values, vectors, like)
+    return SOLVED, 0
+
+
+@kernel
+def jacobi_work_size(d: int) -> int:
+    """The length of the `work` array that `jacobi_eigh_into` needs for a d x d matrix."""
+    return work_entries(d)
+
+
+@kernel
+def jacobi_eigh_into(A: Array, eigenvalues: Array, eigenvectors: Array, work: Array) -> bool:
+    """`jacobi_eigh` into the caller's arrays, of shapes (d,) and (d, d). Returns `converged`.
+
+    `eigenvectors` may be `A` itself, or empty if they are not wanted. `work` is a contiguous 1-D
+    array of `jacobi_work_size(d)` elements, whose dtype, float32 or float64, sets the precision.
+    """
+    d = len(A)
+    if A.shape[1] != d:
+        raise ValueError("jacobi_eigh: A must be square")
+    if len(eigenvalues) != d or (eigenvectors.size and eigenvectors.shape != (d, d)):
+        raise ValueError("jacobi_eigh: eigenvalues must have shape (d,), and eigenvectors (d, d)")
+    if len(work) < work_entries(d) or work.strides[0] != work.itemsize:
+        raise ValueError("jacobi_eigh: work must be contiguous and jacobi_work_size(d) long")
+    like, start = (work[0],), np.intp(0)
+    begin(A[None], start, work, like)
+    converged = _converge(work, d, eigenvectors.size > 0, like)
+    if first_fault(work, d, like)[0] == NOT_FINITE:
+        eigenvalues.fill(np.nan)
+        eigenvectors.fill(np.nan)
+        return False
+    finish(work, start, eigenvalues[None], eigenvectors[None], like)
+    return converged
+
+
+def real_dtype(array: Array) -> Any:
+    """float32 for a float32 array, and float64 for any other."""
+    return np.float32 if array.dtype == np.float32 else np.float64
+
+
+@overload(real_dtype, strict=False)
+def _real_dtype(array: Any) -> Any:
+    result = np.float32 if array.dtype == types.float32 else np.float64
+    return lambda array: result
+
+
+@allocating_kernel
+def jacobi_eigh(A: Array) -> Eigh:
+    """Ascending eigenvalues, and eigenvectors in columns, of the symmetric part of one matrix.
+
+    The precision is float32 for float32 input, and otherwise float64. If `A` is not finite, the
+    results are NaN and `converged` is False.
+    """
+    d, real = len(A), real_dtype(A)
+    values, vectors = np.empty(d, real), np.empty((d, d), real)
+    converged = jacobi_eigh_into(A, values, vectors, np.empty(work_entries(d), real))
+    return Eigh(values, vectors, converged)

@@ -1,0 +1,116 @@
+"""Block Lanczos with full reorthogonalisation and thick restarts.
+
+See Wu and Simon, "Thick-restart Lanczos method for large symmetric eigenvalue problems" (2000).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lowdim.linalg.basis import combine, orthonormalize_last
+from lowdim.linalg.operators import Operator
+from lowdim.sources.shard import Array
+
+
+class Goal(NamedTuple):
+    k: int
+    by_magnitude: bool
+    tol: float
+    floor: float  # a residual of this share of the matrix's norm is rounding
+    max_iter: int
+
+    def order(self, values: Array) -> Array:
+        """Indices from the most wanted value on. A positive one wins a tie in magnitude."""
+        merit = abs(values) * (1 + self.floor * np.sign(values)) if self.by_magnitude else values
+        return np.argsort(-merit, kind="stable")
+
+    def allowed(self, values: Array, norm: float) -> Array:
+        return self.tol * abs(values) + self.floor * norm
+
+
+class Ritz(NamedTuple):
+    values: Array
+    vectors: Array  # rows
+    norm: float  # the largest magnitude seen, which estimates the matrix's norm
+    n_iter: int
+
+
+class Krylov:
+    """An orthonormal basis V and the matrix T = V A V', grown a block at a time."""
+
+    def __init__(
+        self, operator: Operator, start: Array, capacity: int, random: np.random.Generator
+    ) -> None:
+        self._operator, self._random = operator, random
+        self.width, self.count, self.capacity = len(start), 0, capacity
+        self._vectors = np.empty((capacity + self.width, operator.size))
+        self._projected = np.zeros((capacity, capacity))
+        self._vectors[: self.width] = start
+        orthonormalize_last(operator.team, self._vectors[: self.width], self.width, random)
+        self._restarted = False
+
+    @property
+    def is_full(self) -> bool:
+        return self.count + self.width > self.capacity
+
+    def grow(self) -> None:
+        old, new, width = self.count, self.count + self.width, self.width
+        self._operator.multiply(self._vectors[old:new], self._vectors[new : new + width])
+        recent = 0 if self._restarted else 2 * width
+        coefficients = orthonormalize_last(
+            self._operator.team, self._vectors[: new + width], width, self._random, recent
+        )
+        self._projected[old:new, :new], self._leak = coefficients[:, :new], coefficients[:, new:]
+        self.count, self._restarted = new, False
+
+    def ritz(self) -> tuple[Array, Array, Array]:
+        """Ascending Ritz values, their vectors' coordinates as rows, and their residuals."""
+        values, columns = np.linalg.eigh(self._projected[: self.count, : self.count], "L")
+        residuals = np.linalg.norm(columns[-self.width :].T @ self._leak, axis=1)
+        return values, columns.T, residuals
+
+    def restart(self, values: Array, coordinates: Array) -> Array:
+        """Shrink the basis to these Ritz pairs, and return their vectors."""
+        kept, vectors = len(values), self._vectors
+        combine(self._operator.team, coordinates, vectors[: self.count], vectors[:kept])
+        vectors[kept : kept + self.width] = vectors[self.count : self.count + self.width]
+        self._projected[:kept, :kept] = np.diag(values)
+        self.count, self._restarted = kept, True
+        return vectors[:kept]
+
+
+def lanczos(
+    operator: Operator, goal: Goal, start: Array, capacity: int, random: np.random.Generator
+) -> Ritz:
+    """The wanted Ritz pairs. A repeated eigenvalue is found at most `len(start)` times."""
+    krylov, k = Krylov(operator, start, capacity, random), goal.k
+    n_iter, norm, next_check = 0, 0.0, 0
+    while True:
+        krylov.grow()
+        n_iter += 1
+        if krylov.count < k or not (krylov.is_full or n_iter >= min(next_check, goal.max_iter)):
+            continue
+        # Solving T may cost more than a step, so that the two are kept in balance.
+        next_check = n_iter + int(krylov.count**2 / (krylov.width * operator.size) * 4)
+        values, coordinates, residuals = krylov.ritz()
+        norm, order = max(norm, abs(values).max()), goal.order(values)
+        settled = residuals <= 0.9 * goal.allowed(values, norm) - 0.8 * goal.floor * norm
+        done = settled[order[:k]].all()
+        if goal.by_magnitude:
+            # An end of the spectrum that is still moving could yet overtake the last value.
+            ends = [0, -1]
+            done &= (settled | (abs(values) + residuals < abs(values[order[k - 1]])))[ends].all()
+            order = _with_both_ends(order, k)
+        if done or n_iter >= goal.max_iter:
+            chosen = order[:k]
+            vectors = krylov.restart(values[chosen], coordinates[chosen]).copy()
+            return Ritz(values[chosen], vectors, norm, n_iter)
+        if krylov.is_full:
+            kept = order[: min(k + (capacity - k) * 2 // 5, capacity - krylov.width)]
+            krylov.restart(values[kept], coordinates[kept])
+
+
+def _with_both_ends(order: Array, k: int) -> Array:
+    """Move the extreme Ritz values up behind the wanted ones, so that restarts keep them."""
+    is_end = (order[k:] == 0) | (order[k:] == len(order) - 1)
+    return np.concatenate([order[:k], order[k:][is_end], order[k:][~is_end]])
