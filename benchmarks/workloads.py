@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.linalg
+import scipy.sparse
 
 
 def factor_blocks(n, p, dtype="float64", seed=0):
@@ -48,6 +49,46 @@ def reference_variances(X):
     mean = sum(block.sum(axis=0, dtype=np.float64) for block in blocks) / len(X)
     scatter = sum(centred.T @ centred for centred in (block - mean for block in blocks))
     return scipy.linalg.eigvalsh(scatter / (len(X) - 1))[::-1]
+
+
+def symmetric_batch(count, d, dtype="float64"):
+    matrices = np.random.default_rng(0).standard_normal((count, d, d), dtype)
+    return matrices + matrices.transpose(0, 2, 1)
+
+
+def with_eigenvalues(values):
+    axes = np.linalg.qr(np.random.default_rng(0).standard_normal((len(values), len(values))))[0]
+    matrix = (axes * values) @ axes.T
+    return (matrix + matrix.T) / 2
+
+
+def graph(n, kind):
+    """An adjacency matrix of mean degree 10: with power-law degrees, or with 12 communities."""
+    rng, edges = np.random.default_rng(0), 5 * n
+    if kind == "power-law":
+        ends = rng.permutation(n)[(n * rng.random((2, edges)) ** 2).astype(int)]
+    else:
+        ends = rng.integers(n, size=(2, edges))
+        inside = rng.random(edges) < 0.8
+        ends[1] = np.where(inside, (ends[1] // 12 * 12 + ends[0] % 12) % n, ends[1])
+    half = scipy.sparse.csr_array((np.ones(edges), ends.astype(np.int32)), shape=(n, n))
+    return half + half.T
+
+
+def eigen_error(A, values, vectors):
+    """The largest residual relative to its eigenvalue."""
+    residuals = np.linalg.norm(A @ vectors - vectors * values, axis=0)
+    return float((residuals / abs(values)).max())
+
+
+def batch_error(A, values, vectors):
+    """The largest entry of A V - V diag(w) relative to A's norm, or of V'V - I."""
+    A, values, vectors = (a[:2000].astype(np.float64) for a in (A, values, vectors))
+    residual = abs(A @ vectors - vectors * values[:, None]).max(axis=(1, 2)) / abs(values).max(
+        axis=1
+    )
+    skew = abs(vectors.transpose(0, 2, 1) @ vectors - np.eye(A.shape[1]))
+    return float(max(residual.max(), skew.max()))
 
 
 def relative_error(values, reference):

@@ -52,6 +52,16 @@ def test_errors_are_one_line_and_write_nothing(capsys, command, message):
     assert sorted(os.listdir()) == ["X.npy", "old.npy"]
 
 
+def test_patterns_that_the_shell_expanded_do_no_harm(capsys):
+    for name in ("p1.npy", "p10.npy", "p2.npy"):
+        np.save(name, X)
+    assert main(["pca", "p1.npy", "p10.npy", "p2.npy"]) == 1
+    assert "quote the pattern" in capsys.readouterr().err
+    assert main(["pca", "p*.npy", "-k", "2", "--model", "m.npz"]) == 0
+    assert main(["transform", "m.npz", "p1.npy", "p2.npy", "--force"]) == 1
+    assert np.load("p2.npy").shape == X.shape
+
+
 def test_help_does_not_load_numpy(python):
     script = "import sys, lowdim.cli; lowdim.cli._parser().format_help(); print(*sys.modules)"
     assert "numpy" not in python(script).split()

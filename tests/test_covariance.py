@@ -84,13 +84,47 @@ def test_merging_billions_of_rows():
 @pytest.mark.parametrize("step", [1, 25])
 def test_a_sliding_window_forgets_a_spike_and_sees_a_constant(step):
     X, window = sample(1500, 4) + 1e6, 100
-    X[[30, 400], 0], X[700:, 1] = 1e13, 0.1
+    X[[30, 400], 0], X[700:, 1] = 1e11, 0.1
     stream = StreamingCovariance().fit(X[:window])
     for start in range(0, len(X) - window, step):
         stream.partial_fit(X[start + window :][:step]).remove(X[start:][:step])
     assert_covariance(stream.covariance_[::2, ::2], covariance(X[-window:, ::2]), 1e-7)
     assert_covariance(stream.covariance_[2:, 2:], covariance(X[-window:, 2:]))
     assert not stream.covariance_[1].any()
+
+
+@pytest.mark.parametrize("step", [1, 100, 1000])
+def test_rows_first_summed_in_tiles_are_removed_exactly(step):
+    X, stream = sample(1000, 40), StreamingCovariance()
+    X[:, 0], X[0, :2] = 0, (1, 1e9)
+    for start in range(0, len(X), step):
+        stream.partial_fit(X[start : start + step])
+    assert_covariance(stream.remove(X[0]).covariance_, covariance(X[1:]))
+
+
+@pytest.mark.parametrize("row", [0, 50])
+@pytest.mark.parametrize("spike", [1e15, 1e20, 9.97e36])
+def test_a_spike_too_large_to_undo_is_refused(row, spike):
+    X = sample(100, 2)
+    X[row, 0] = spike
+    with pytest.raises(ValueError, match="no reliable variance in column 0"):
+        StreamingCovariance().fit(X).remove(X[row])
+
+
+def test_removing_part_of_each_weight_is_right_or_refused():
+    X = sample(3, 2)
+    stream = StreamingCovariance().fit(X, sample_weight=3).remove(X[:2], sample_weight=1)
+    assert_covariance(stream.covariance_, covariance(X, np.array([2, 2, 3])))
+    with pytest.raises(ValueError, match="weight that it was added with"):
+        stream.remove(X[2], sample_weight=1)
+
+
+def test_weights_that_have_faded_away_are_an_error():
+    stream = StreamingCovariance(halflife=5).fit(
+        sample(8000, 1), sample_weight=np.arange(8000) < 99
+    )
+    with pytest.raises(ValueError, match="faded"):
+        _ = stream.mean_
 
 
 def test_removing_weighted_rows_down_to_none():
@@ -103,7 +137,7 @@ def test_removing_weighted_rows_down_to_none():
 
 
 def test_a_removal_that_would_be_wrong_is_refused():
-    X = sample(9000, 9)
+    X = sample(200_000, 9)
     X[0, 4] = 1e12
     stream = StreamingCovariance().fit(X)
     with pytest.raises(ValueError, match="no reliable variance in column 4"):

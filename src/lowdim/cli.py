@@ -82,12 +82,21 @@ def _transform(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     if not hasattr(model, "transform"):
         raise ValueError(f"{args.model} holds a {type(model).__name__}, which cannot transform")
     _check_outputs([args.output], [*source.paths, Path(args.model)], args.force)
+    if _is_like_input(args.output, source) and model.n_components_ != source.shape[1]:
+        raise ValueError(f"the output {args.output} looks like an input; remove it if it is not")
     scores = model.transform(source, out=args.output, dtype=args.out_dtype)
     report = {"output": args.output, "shape": scores.shape, "dtype": str(scores.dtype)}
     return report, f"wrote {args.output}: {len(scores):,} x {scores.shape[1]} {scores.dtype}"
 
 
 def _scan(args: argparse.Namespace) -> Any:
+    from lowdim.sources.scan import natural_order
+
+    if args.input == sorted(args.input) != sorted(args.input, key=natural_order):
+        raise ValueError(
+            "the files come in alphabetical order, with 10 before 2; quote the pattern, as in "
+            "'part*.npy', to take them in numerical order"
+        )
     return lowdim.scan(
         args.input,
         dtype=args.dtype,
@@ -97,6 +106,14 @@ def _scan(args: argparse.Namespace) -> Any:
         key=args.key,
         columns=args.columns,
     )
+
+
+def _is_like_input(path: str, source: Any) -> bool:
+    """With the output forgotten, a shell pattern's last match takes its place."""
+    try:
+        return lowdim.scan(path).shape[1] == source.shards[0].shape[1]
+    except (OSError, ValueError):
+        return False
 
 
 def _check_outputs(outputs: list[str | None], inputs: list[Path], force: bool) -> None:

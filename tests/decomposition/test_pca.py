@@ -88,6 +88,52 @@ def test_few_distinct_values_whose_rounding_errors_do_not_average_out():
     check(PCA(12).fit(X), X, 1e-5, vectors=False)
 
 
+@pytest.mark.parametrize("p", [32, 80])
+def test_a_cross_product_that_rounds_the_same_way_in_every_tile(p):
+    i, X = np.arange(240_000), np.zeros((240_000, p), "f4")
+    X[:, 0], X[:, 1] = 1.15 * (-1) ** i, (-1) ** i * np.where(i // 2 % 60, 1, -1)
+    assert_allclose(PCA(2).fit(X).explained_variance_, svd_pca(X[:, :2])[0], 1e-5)
+
+
+def test_precision_follows_the_data_and_the_output():
+    X = sample(100, 3) + 1.7e9
+    pca = PCA().fit(X)
+    assert_allclose(pca.inverse_transform(pca.transform(X, dtype="f4")), X, 0, 1e-5)
+    X = with_singular_values(500, np.logspace(0, -4, 5)).astype("f4")
+    scores = PCA(whiten=True).fit_transform(X, dtype="f8")
+    assert_allclose(np.cov(scores.T), np.eye(5), atol=1e-6)
+    tiny = PCA(whiten=True).fit_transform(sample(100, 3, "f4") * np.float32(1e-41))
+    assert tiny.dtype == np.float32
+    assert_allclose(np.cov(tiny.T), np.eye(3), atol=1e-5)
+
+
+def test_a_coarse_column_is_no_null_component():
+    X = sample(1000, 3, "f2")
+    X[:, 0] = 2020 + (np.arange(1000) % 9 == 0)
+    assert_allclose(PCA(whiten=True).fit_transform(X).std(axis=0, ddof=1), 1, 1e-4)
+
+
+def test_attributes_cannot_be_edited_behind_the_models_back():
+    with pytest.raises(ValueError, match="read-only"):
+        PCA().fit(sample(9, 2)).components_[0] *= -1
+
+
+def test_asking_a_float32_fit_for_finer_components_warns():
+    X = with_singular_values(60_000, np.logspace(0, -2.9, 20)).astype("f4")
+    pca = PCA(2).fit(X).set_params(n_components=20).partial_fit(X[0])
+    with pytest.warns(lowdim.ConvergenceWarning, match="fit again"):
+        _ = pca.components_
+
+
+@pytest.mark.parametrize("solver", ["auto", "jacobi", "power"])
+@pytest.mark.parametrize("k", [1, 5, 0.6, None])
+def test_every_solver_gives_the_same_components(solver, k):
+    X = factor_data(1000, 40 if k is None else 400 if solver != "jacobi" else 170)
+    pca = PCA(k, solver=solver).fit(X)
+    check(pca, X, 1e-10)
+    assert pca.solver_ == solver.replace("auto", "covariance")
+
+
 @pytest.mark.parametrize("scale", [1e-30, 1e25])
 @pytest.mark.parametrize("p", [20, 70])
 def test_float32_data_whose_squares_float32_cannot_hold(scale, p):
@@ -134,10 +180,11 @@ def test_all_constant_and_wide_data():
     assert_allclose(pca.inverse_transform(pca.transform(X)), X, atol=1e-12)
 
 
+@pytest.mark.parametrize("solver", ["auto", "jacobi", "power"])
 @pytest.mark.parametrize("k", [2, 10])
-def test_a_flat_spectrum(k):
+def test_a_flat_spectrum(k, solver):
     X = with_singular_values(400, np.sqrt(np.linspace(1, 0.94, 80)))
-    check(PCA(k).fit(X), X, 1e-10)
+    check(PCA(k, solver=solver).fit(X), X, 1e-10)
 
 
 def test_a_repeated_eigenvalue():
@@ -212,6 +259,7 @@ def test_results_repeat_to_the_bit(tmp_path):
         ({}, np.array([[1, 2], [3, np.nan]]), "NaN in X, row 1, column 1"),
         ({}, np.array([[1, 2], [3, 1e200]]), "overflows"),
         ({}, np.ma.masked_equal(np.eye(3), 1), "masked"),
+        ({}, list(np.ma.masked_equal(np.eye(3), 1)), "masked"),
     ],
 )
 def test_bad_input_leaves_the_fit_as_it_was(params, X, message):

@@ -5,18 +5,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lowdim.passes.moments import NO_WEIGHTS, Method, gather_moments, plan_moments
+from lowdim.passes.moments import Method, gather_moments, plan_moments
+from lowdim.passes.weights import Weights
 from lowdim.sources import scan
 from tests.reference import DTYPES, assert_covariance, covariance, layouts, sample
 
 
-def moments_of(X, weights=NO_WEIGHTS, **method):
+def moments_of(X, weights=None, **method):
     source, method = scan(X), Method(**method)
-    return gather_moments(source, method, plan_moments(source, method), weights)
+    return gather_moments(source, method, plan_moments(source, method), Weights(weights, len(X)))
 
 
 def check(X, tol=1e-12, weights=None, **method):
-    moments = moments_of(X, NO_WEIGHTS if weights is None else weights, **method)
+    moments = moments_of(X, weights, **method)
     expected = covariance(X, weights)
     assert moments.count == len(X)
     assert_covariance(moments.scatter(moments.divisor(1)), expected, tol)
@@ -53,6 +54,11 @@ def test_bytes_are_exact_at_their_extremes(dtype):
     wide = X.astype(object)
     exact = (n * (wide.T @ wide) - np.outer(wide.sum(axis=0), wide.sum(axis=0))) / n
     assert_covariance(moments_of(X).scatter(), exact.astype(float), 1e-15)
+
+
+def test_any_byte_but_zero_is_true():
+    flags = sample(999, 70, "u1") * (sample(999, 70) > 3)
+    check(flags.view(bool))
 
 
 def test_every_finite_float16_widens_exactly():

@@ -19,7 +19,12 @@ SCRIPT = """
     def job(name):
         data = np.load(name, mmap_mode="r") if "map" in form else name
         data = data[::2, ::3] if form == "strided map" else data
+        if form == "windows of a map":
+            data = np.lib.stride_tricks.sliding_window_view(data.ravel(), 96)[::90]
         with lowdim.config(memory=budget, threads=4):
+            if form == "weights in a map":
+                rows = np.broadcast_to(1.0, (data.size, 1))
+                return lowdim.StreamingCovariance().fit(rows, sample_weight=data.ravel())
             pca = lowdim.PCA(k).fit(data)
             pca.transform(data, out="scores.npy")
             pca.inverse_transform("scores.npy", out="rebuilt.npy")
@@ -44,6 +49,8 @@ SCRIPT = """
         ("map", "f2", "C"),
         ("map", "i1", "F"),
         ("strided map", "f4", "C"),
+        ("windows of a map", "f4", "C"),
+        ("weights in a map", "u1", "C"),
     ],
 )
 def test_a_long_file(python, tmp_path, form, dtype, order):

@@ -62,6 +62,22 @@ def test_a_name_that_looks_like_a_glob_and_a_stack_of_images(tmp_path):
     assert_array_equal(read(scan(tmp_path / "run[1].npy", shape=(-1, 6))), X[:, :6])
 
 
+def test_a_shape_that_would_cut_rows_differently_is_refused(tmp_path):
+    np.save(tmp_path / "a.npy", X[:16])
+    with pytest.raises(ValueError, match="rows are not 8 wide"):
+        scan(tmp_path / "a.npy", shape=(-1, 8))
+
+
+def test_an_npz_is_checked_and_may_hold_labels(tmp_path):
+    np.savez(tmp_path / "a.npz", X=np.tile(X, (9, 1)), labels=np.array(["a", None]))
+    assert len(read(scan(tmp_path / "a.npz"))) == 9 * len(X)
+    with open(tmp_path / "a.npz", "r+b") as file:
+        file.seek(20_000)
+        file.write(b"??")
+    with pytest.raises(ValueError, match="CRC"):
+        read(scan(tmp_path / "a.npz"))
+
+
 def test_any_sliceable_object():
     class Table:
         shape, dtype = X.shape, X.dtype

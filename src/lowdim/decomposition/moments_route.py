@@ -25,7 +25,7 @@ from lowdim.decomposition.spectrum import (
     factor_eigenpairs,
     solve,
 )
-from lowdim.kernels.tiled_moments import TILE_ROWS
+from lowdim.kernels.tiled_moments import single_error
 from lowdim.linalg import ConvergenceWarning
 from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap, working_dtype
 from lowdim.passes.moments import Method, fold_blocks, gather_moments, moments_bytes, plan_moments
@@ -37,8 +37,6 @@ from lowdim.sources.shard import Array
 
 _MOST_PASSES = 4
 _SAMPLE_PIECES = 32
-# What `Moments.rounding` gives for one float32 tile, relative to a column's variance.
-_TILE_ERROR = 7e-7
 # Measured peaks of the costliest solves, in p x p matrices: an SVD, and one after a rotated pass.
 _SOLVE_MATRICES, _ROTATED_SOLVE_MATRICES = 7, 11
 _BLAS_BYTES_A_COLUMN = 10_000
@@ -99,7 +97,7 @@ def fit_moments(source: Source, request: Request) -> Fit:
                 continue
             basis = None
             fit = Fit(moments, solve(moments, request, rotated), n_passes)
-            if _is_accurate(fit.spectrum, request, strict=single):
+            if is_accurate(fit.spectrum, request, strict=single):
                 return fit
             if n_passes == _MOST_PASSES:
                 worst = fit.spectrum.errors.max()
@@ -111,7 +109,7 @@ def fit_moments(source: Source, request: Request) -> Fit:
             del moments, rotated
 
 
-def _is_accurate(spectrum: Spectrum, request: Request, strict: bool) -> bool:
+def is_accurate(spectrum: Spectrum, request: Request, strict: bool) -> bool:
     """Whether each variance is within `tol` or, unless `strict`, as good as an SVD makes it."""
     allowed = request.tol * spectrum.variances
     if not strict:
@@ -146,10 +144,10 @@ def _choose_level(source: Source, request: Request) -> tuple[bool, _Basis | None
         return False, None
     spectrum = solve(sample, request)
     if single:
-        error = _TILE_ERROR * np.sqrt(p * TILE_ROWS / n)
+        error = 3 * np.sqrt(p) * single_error(n)
         typical = spectrum.components**2 @ (sample.diagonal() / spectrum.scale**2) / sample.count
         return bool((2 * error * typical <= request.tol * spectrum.variances).all()), None
-    if _is_accurate(spectrum._replace(errors=2 * spectrum.errors), request, strict=False):
+    if is_accurate(spectrum._replace(errors=2 * spectrum.errors), request, strict=False):
         return False, None
     return False, _eigenbasis(sample, None)
 

@@ -2,18 +2,27 @@
 
 import copy
 import numbers
+import warnings
 from typing import Any, Self
 
 import numpy as np
 
+from lowdim._accumulator import Accumulator, as_rows
 from lowdim._model import not_fitted, saved_array
 from lowdim._sklearn import Transformer
-from lowdim.covariance import StreamingCovariance, as_rows, input_epsilon
-from lowdim.decomposition.moments_route import fit_moments, solve_memory, solver_threads
+from lowdim.covariance import StreamingCovariance
+from lowdim.decomposition.moments_route import (
+    fit_moments,
+    is_accurate,
+    solve_memory,
+    solver_threads,
+)
 from lowdim.decomposition.spectrum import EPSILON, Request, Spectrum, solve
-from lowdim.passes.affine import AffineMap, working_dtype
+from lowdim.linalg import ConvergenceWarning
+from lowdim.passes.affine import AffineMap, precision_for, working_dtype
 from lowdim.passes.sweep import require_memory
-from lowdim.sources import as_source
+from lowdim.passes.weights import ONES
+from lowdim.sources import Source, as_source
 from lowdim.sources.outputs import make_output
 from lowdim.sources.shard import Array
 
@@ -84,13 +93,13 @@ class PCA(Transformer):
         """Find the components of `X`: an array, data frame, path, glob or `Source`."""
         source = as_source(X)
         n, p = source.shape
-        request = self._request(p, input_epsilon(source), narrow=source.dtype.itemsize <= 4)
+        request = self._request(p, source.dtype)
         if shortage := _shortage(request, n):
             raise ValueError(f"{shortage} in {source.name}")
         fit = fit_moments(source, request)
-        stream = StreamingCovariance()
-        stream._begin(source, fit.moments)
-        self._adopt(stream, fit.spectrum, fit.n_passes)
+        self._set_features(p, source.column_names)
+        self._inputs = frozenset(source.paths)
+        self._adopt(Accumulator(fit.moments, source.dtype), fit.spectrum, fit.n_passes)
         return self
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -100,18 +109,22 @@ class PCA(Transformer):
         variance may be off by about 1e-14 of the largest, which for float64 is more than `fit`
         allows below 1e-5 of the largest.
         """
-        if self._is_fitted() and self._stream._try_buffering(X, None):
+        if self._is_fitted() and self._sums.try_buffering(X):
             self._solution = None
             return self
         source = as_source(as_rows(X))
-        self._request(source.shape[1], EPSILON, narrow=False)
-        if self._is_fitted():
-            self._check_source(source)
-            self._adopt(self._stream.partial_fit(source), None, self.n_passes_)
+        p = source.shape[1]
+        if not self._is_fitted():
+            self._request(p, source.dtype)
+            _require_solve_memory(p)
+            self._adopt(Accumulator.start(source, ONES, 1.0, removable=False), None, 1)
+            self._set_features(p, source.column_names)
         else:
-            p = source.shape[1]
-            require_memory(solve_memory(p, may_rotate=False), f"PCA of {p:,} columns")
-            self._adopt(StreamingCovariance().partial_fit(source), None, 1)
+            self._check_source(source)
+            if len(source):
+                self._sums.add(source, ONES)
+                self._solution = None
+        self._inputs |= frozenset(source.paths)
         return self
 
     @classmethod
@@ -121,9 +134,11 @@ class PCA(Transformer):
         """The PCA of a `StreamingCovariance` as it is now, with its weights, ddof and half-life."""
         if not isinstance(stream, StreamingCovariance):
             raise TypeError(f"stream must be a StreamingCovariance, not {type(stream).__name__}")
-        stream._check_fitted()
-        pca = cls(n_components, **params)
-        pca._adopt(copy.copy(stream), None, 1)
+        sums, pca = stream._fitted_sums(), cls(n_components, **params)
+        _require_solve_memory(sums.n_features)
+        pca._set_features(sums.n_features, getattr(stream, "feature_names_in_", None))
+        pca._inputs = stream._inputs
+        pca._adopt(Accumulator(sums.current(), sums.dtype, sums.decay), None, 1, stream.ddof)
         pca._solved()
         return pca
 
@@ -133,8 +148,8 @@ class PCA(Transformer):
         if not isinstance(out, np.ndarray):  # refuse a bad path before the long part
             make_output(out, (len(source), 1), dtype, working_dtype(source.dtype), source)
         fitted = copy.copy(self).fit(source)
-        scores = fitted._forward(source.dtype).map(source, out, dtype, "transform")
-        self._adopt(fitted._stream, fitted._solved(), fitted.n_passes_)
+        scores = fitted._scores(source, out, dtype)
+        self.__dict__ = fitted.__dict__
         return self._contain(scores, X) if out is None else scores
 
     def transform(self, X: Any, *, out: Any = None, dtype: Any = None) -> Any:
@@ -153,11 +168,14 @@ class PCA(Transformer):
                 return self._contain(scores, X)
         source = as_source(X)
         self._check_source(source)
-        scores = self._forward(source.dtype).map(source, out, dtype, "transform")
+        scores = self._scores(source, out, dtype)
         return self._contain(scores, X) if out is None else scores
 
     def inverse_transform(self, X: Any, *, out: Any = None, dtype: Any = None) -> Array:
-        """Rebuild rows, in the data's units, from their scores `X`. Options are as `transform`."""
+        """Rebuild rows, in the data's units, from their scores `X`.
+
+        Options are as for `transform`. The default dtype also holds the data that was fitted.
+        """
         source, spectrum = as_source(X), self._solved()
         count = len(spectrum.variances)
         if source.shape[1] != count:
@@ -165,7 +183,8 @@ class PCA(Transformer):
         back = spectrum.components * spectrum.scale
         if self.whiten:
             back *= np.sqrt(spectrum.variances)[:, None]
-        rebuild = AffineMap(np.zeros(count), back, spectrum.mean, working_dtype(source.dtype))
+        real = precision_for(np.promote_types(source.dtype, self._sums.dtype), out, dtype)
+        rebuild = AffineMap(np.zeros(count), back, spectrum.mean, real)
         return rebuild.map(source, out, dtype, "rebuild")
 
     def reconstruction_error(self, X: Any, *, out: Any = None) -> Array:
@@ -177,11 +196,11 @@ class PCA(Transformer):
 
     @property
     def components_(self) -> Array:
-        return self._solved().components
+        return _read_only(self._solved().components)
 
     @property
     def explained_variance_(self) -> Array:
-        return self._solved().variances
+        return _read_only(self._solved().variances)
 
     @property
     def explained_variance_ratio_(self) -> Array:
@@ -189,15 +208,15 @@ class PCA(Transformer):
 
     @property
     def singular_values_(self) -> Array:
-        return np.sqrt(self._solved().variances * self._stream._divisor())
+        return np.sqrt(self._solved().variances * self._sums.divisor(self._ddof))
 
     @property
     def mean_(self) -> Array:
-        return self._solved().mean
+        return _read_only(self._solved().mean)
 
     @property
     def scale_(self) -> Array:
-        return self._solved().scale
+        return _read_only(self._solved().scale)
 
     @property
     def noise_variance_(self) -> float:
@@ -213,15 +232,19 @@ class PCA(Transformer):
     @property
     def n_samples_(self) -> int:
         self._check_fitted()
-        return self._stream.n_samples_seen_
+        return self._sums.count
 
     n_samples_seen_ = n_samples_
 
     def _output_count(self) -> int:
         return self.n_components_
 
-    def _request(self, n_features: int, epsilon: float, narrow: bool, ddof: float = 1) -> Request:
-        """Check the parameters. `narrow` input has 32 bits or fewer."""
+    def _scores(self, source: Source, out: Any, dtype: Any) -> Array:
+        forward = self._forward(precision_for(source.dtype, out, dtype))
+        return forward.map(source, out, dtype, "transform")
+
+    def _request(self, n_features: int, data: np.dtype[Any], ddof: float = 1) -> Request:
+        """Check the parameters."""
         asked: Any = self.n_components
         if isinstance(asked, numbers.Integral) and not isinstance(asked, bool) and int(asked) >= 1:
             asked = int(asked)
@@ -244,6 +267,8 @@ class PCA(Transformer):
         seed = self.random_state
         if seed is not None and not (isinstance(seed, numbers.Integral) and int(seed) >= 0):
             raise ValueError(f"random_state must be a non-negative integer or None, not {seed!r}")
+        narrow = data.itemsize <= 4
+        epsilon = float(np.finfo(data).eps) if data.kind == "f" else EPSILON
         tol = self.tol or (1e-5 if narrow else 1e-9)
         return Request(
             asked,
@@ -256,9 +281,10 @@ class PCA(Transformer):
             ddof,
         )
 
-    def _adopt(self, stream: StreamingCovariance, spectrum: Spectrum | None, n_passes: int) -> None:
-        self._set_features(stream.n_features_in_, getattr(stream, "feature_names_in_", None))
-        self._stream, self._inputs = stream, stream._inputs
+    def _adopt(
+        self, sums: Accumulator, spectrum: Spectrum | None, n_passes: int, ddof: float = 1
+    ) -> None:
+        self._sums, self._ddof = sums, ddof
         self._solution = spectrum and (spectrum, {})
         self.solver_ = "covariance" if self.solver == "auto" else self.solver
         self.n_passes_ = n_passes
@@ -266,13 +292,17 @@ class PCA(Transformer):
     def _solved(self) -> Spectrum:
         self._check_fitted()
         if self._solution is None:
-            stream, p = self._stream, self.n_features_in_
-            request = self._request(p, stream._epsilon, stream._epsilon > EPSILON, stream.ddof)
-            if shortage := _shortage(request, stream.n_samples_seen_):
+            request = self._request(self.n_features_in_, self._sums.dtype, self._ddof)
+            if shortage := _shortage(request, self._sums.count):
                 raise not_fitted(f"{shortage} so far")
-            stream._divisor()
-            with solver_threads(p):
-                self._solution = solve(stream._current(), request), {}
+            self._sums.divisor(self._ddof)
+            moments = self._sums.current()
+            with solver_threads(self.n_features_in_):
+                spectrum = solve(moments, request)
+            if moments.has_single_products and not is_accurate(spectrum, request, strict=True):
+                message = "fit used float32 products, too coarse for these components; fit again"
+                warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            self._solution = spectrum, {}
         return self._solution[0]
 
     def _forward(self, dtype: np.dtype[Any], whiten: bool | None = None) -> AffineMap:
@@ -297,20 +327,21 @@ class PCA(Transformer):
         forward = self._forward(dtype)
         if X.shape[1] != forward.shape[0] or X.size * (forward.shape[1] + 32) > _INSTANT_WORK:
             return None
+        if forward.dtype != forward.result_dtype:
+            return None
         scores = np.empty((len(X), forward.shape[1]), forward.dtype)
         return scores if forward.apply(X, scores) else None
 
     def __getstate__(self) -> dict[str, Any]:
-        """Copies get their own stream, and no packed maps, which suit only this CPU."""
+        """Copies get their own sums, and no packed maps, which suit only this CPU."""
         state = self.__dict__.copy()
         if self._is_fitted():
-            state["_stream"] = copy.copy(self._stream)
+            state["_sums"] = copy.copy(self._sums)
             state["_solution"] = self._solution and (self._solution[0], {})
         return state
 
     def _state(self) -> dict[str, Any]:
-        stream = self._stream
-        state = stream._state() | {"stream": stream.get_params(), "n_passes": self.n_passes_}
+        state = self._sums.state() | {"ddof": self._ddof, "n_passes": self.n_passes_}
         try:
             return state | self._solved()._asdict()
         except AttributeError:  # too few rows so far, which more calls of partial_fit will mend
@@ -318,16 +349,26 @@ class PCA(Transformer):
 
     def _restore(self, state: dict[str, Any]) -> None:
         p, spectrum = self.n_features_in_, None
-        stream = StreamingCovariance(**state["stream"])
-        stream._set_features(p, getattr(self, "feature_names_in_", None))
-        stream._restore(state)
         if "variances" in state:
             k = len(state["variances"])
             shapes = {"components": (k, p), "mean": (p,), "scale": (p,)}
             shapes |= dict.fromkeys(["variances", "errors", "noise"], (k,))
             arrays = {key: saved_array(state, key, shape) for key, shape in shapes.items()}
             spectrum = Spectrum(total_variance=float(state["total_variance"]), **arrays)
-        self._adopt(stream, spectrum, int(state["n_passes"]))
+        self._adopt(
+            Accumulator.restore(state, p), spectrum, int(state["n_passes"]), float(state["ddof"])
+        )
+
+
+def _require_solve_memory(n_features: int) -> None:
+    require_memory(solve_memory(n_features, may_rotate=False), f"PCA of {n_features:,} columns")
+
+
+def _read_only(array: Array) -> Array:
+    """Edits would not reach the maps that were packed from it."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def _shortage(request: Request, rows: int) -> str | None:

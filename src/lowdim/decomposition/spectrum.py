@@ -101,7 +101,9 @@ def solve(moments: Moments, request: Request, rotated: Rotated | None = None) ->
     graininess = (request.epsilon * mean * varying / scale) ** 2 / 8 + scaled_variances * (
         request.epsilon**2 / 8 + (4 * min(request.epsilon, SINGLE_EPSILON)) ** 2
     )
-    noise = errors + shares @ graininess + (8 * EPSILON) ** 2 * variances[0]
+    # It explains only a component in which the columns all but cancel.
+    rounded = np.minimum(shares @ graininess, 1e-3 * (shares @ scaled_variances))
+    noise = errors + rounded + (8 * EPSILON) ** 2 * variances[0]
     return Spectrum(components, variances, total, mean, scale, errors, noise)
 
 

@@ -112,7 +112,7 @@ def _emit_block(
 
 
 def _gram_block(context: Any, builder: Any, signature: Any, args: Any) -> None:
-    tile, paired = signature.args[0], len(args) > 3
+    tile, paired = signature.args[0], len(args) > 4
     count = vector_like(tile).lanes
     block = cgutils.unpack_tuple(builder, args[2])
     i, strip = block[:2]
@@ -137,7 +137,7 @@ def _gram_block(context: Any, builder: Any, signature: Any, args: Any) -> None:
             total = builder.fmul(total, operand(4, j).load(count, v * count))
             total = _multiply_add(builder, total, operand(4, i).repeat(count, r), before)
         else:
-            total = builder.fadd(before, total)
+            total = _multiply_add(builder, total, broadcast(builder, args[3], count), before)
         builder.store(total, gram.vector_pointer(count, r, v * count), align=1)
 
     def left(t: Any, r: int) -> Any:
@@ -147,12 +147,12 @@ def _gram_block(context: Any, builder: Any, signature: Any, args: Any) -> None:
 
 
 @intrinsic
-def add_gram_block(_: Any, tile: Any, gram: Any, block: Any) -> Any:
-    """Add one block of `tile.T @ tile` to the float64 `gram`.
+def add_gram_block(_: Any, tile: Any, gram: Any, block: Any, unit: Any) -> Any:
+    """Add one block of `unit * tile.T @ tile` to the float64 `gram`.
 
     An int32 tile holds four unsigned bytes a lane, and yields sums of a * (b - 128).
     """
-    return types.void(tile, gram, _BLOCK), _gram_block
+    return types.void(tile, gram, _BLOCK, types.float64), _gram_block
 
 
 @intrinsic

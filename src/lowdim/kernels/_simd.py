@@ -22,7 +22,10 @@ from lowdim.kernels._cpu import AVX512, HALF_CONVERSION, VECTOR_BYTES
 
 # Numba has no float16 on the CPU. Kernels see it as this record, and `load` widens it.
 HALF = np.dtype([("float16_bits", np.uint16)])
-_HALF = numba.from_dtype(HALF)
+# NumPy takes any byte but zero as True, and so does `load` with this record.
+FLAG = np.dtype([("bool_byte", np.uint8)])
+_HALF, _FLAG = numba.from_dtype(HALF), numba.from_dtype(FLAG)
+_RECORD_BITS = {_HALF: 16, _FLAG: 8}
 I32, I64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -100,6 +103,8 @@ def convert(context: Any, builder: Any, value: Any, source: Any, target: Any) ->
     """Convert each lane of `value` between two element types."""
     if source == _HALF:
         value, source = _widen_half(builder, value), types.float32
+    elif source == _FLAG:
+        value = builder.icmp_unsigned("!=", value, value.type(None))
     result = ir.VectorType(context.get_value_type(target), value.type.count)
     if source == target:
         return value
@@ -135,7 +140,8 @@ def _access(
             fits = builder.or_(fits, builder.and_(inside, contiguous))
         with builder.if_then(builder.not_(fits), likely=False):
             context.call_conv.return_user_exc(builder, IndexError, ("vector out of bounds",))
-    element = ir.IntType(16) if array.dtype == _HALF else context.get_data_type(array.dtype)
+    bits = _RECORD_BITS.get(array.dtype)
+    element = ir.IntType(bits) if bits else context.get_data_type(array.dtype)
     return builder.bitcast(first, ir.VectorType(element, lanes).as_pointer()), count
 
 

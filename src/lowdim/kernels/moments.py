@@ -25,11 +25,12 @@ Floats = NDArray[np.float64]
 TOTALS = 0
 MEAN, MEAN_LOW = 1, 2
 DELTA, DELTA_LOW = 3, 4  # scratch: the d of the formula
-ROUNDING = 5  # bounds the error that float64 tiles left in each diagonal entry
-FLOOR = 6  # the same for double-double arithmetic
-DRIFT = 7  # the measured error that float32 tiles left in each diagonal entry
+LAST, STEP = 5, 6  # the latest row added singly, and the least change seen from one to the next
+ROUNDING = 7  # bounds the error that float64 tiles left in each diagonal entry
+FLOOR = 8  # the same for double-double arithmetic
+DRIFT = 9  # the measured error that float32 tiles left in each diagonal entry
 # S[i, j] for j >= i is at [SCATTER + i, j]. Its low part fills the other triangle, upside down.
-SCATTER = 8
+SCATTER = 10
 
 # Entries of the TOTALS row.
 COUNT, WEIGHT, WEIGHT_LOW = 0, 1, 2
@@ -117,11 +118,24 @@ def _pool(moments: Floats, weight: Any) -> None:
             add_to_scatter(moments, i, j, dd.multiply(load_pair(moments, DELTA, j), scaled))
 
 
-@kernel
-def clear_scatter(moments: Floats) -> None:
-    for i in range(ROUNDING, len(moments)):
+@inner
+def _clear_scatter(moments: Floats) -> None:
+    for i in range(LAST, len(moments)):
         for j in range(moments.shape[1]):
             moments[i, j] = 0.0
+
+
+@inner
+def _note_step(moments: Floats, j: int, step: float) -> None:
+    if step > 0 and not 0 < moments[STEP, j] < step:
+        moments[STEP, j] = step
+
+
+@inner
+def _note_last(moments: Floats, j: int, value: float) -> None:
+    if moments[TOTALS, WEIGHT] > 0:
+        _note_step(moments, j, abs(value - moments[LAST, j]))
+    moments[LAST, j] = value
 
 
 @inner
@@ -131,10 +145,12 @@ def pool_row(moments: Floats, row: Any, weight: float) -> None:
         return
     if moments[TOTALS, WEIGHT] + weight <= 2.0**-50 * -weight:
         moments[TOTALS, WEIGHT] = moments[TOTALS, WEIGHT_LOW] = moments[TOTALS, FADED] = 0.0
-        clear_scatter(moments)
+        _clear_scatter(moments)
         return
     for j in range(feature_count(moments)):
         moments[DELTA, j], moments[DELTA_LOW, j] = row[j], 0.0
+        if weight > 0:
+            _note_last(moments, j, moments[DELTA, j])
     _pool(moments, (weight, 0.0))
     moments[TOTALS, FADED] += weight
 
@@ -157,6 +173,8 @@ def pool_moments(moments: Floats, other: Floats) -> None:
     moments[TOTALS, FADED] += other[TOTALS, FADED]
     for i in range(p):
         moments[DELTA, i], moments[DELTA_LOW, i] = other[MEAN, i], other[MEAN_LOW, i]
+        _note_last(moments, i, other[LAST, i])
+        _note_step(moments, i, other[STEP, i])
         for row in range(ROUNDING, SCATTER):
             moments[row, i] += other[row, i]
         for j in range(i, p, lanes(moments)):
@@ -208,12 +226,26 @@ def is_finite(moments: Floats) -> bool:
 
 
 @kernel
-def damaged_column(moments: Floats) -> int:
-    """The first column whose variance removals have left negative or unreliable, or -1."""
-    for i in range(feature_count(moments)):
-        scatter = moments[SCATTER + i, i]
-        if scatter < -moments[FLOOR, i] or moments[ROUNDING, i] > 1e-6 * abs(scatter):
+def settle(moments: Floats) -> int:
+    """After a removal, make columns that have become constant exactly so.
+
+    Returns the first column whose variance is negative or unreliable, or -1. A variance lost in
+    rounding is zero only if the least step that the column ever took would have shown.
+    """
+    p, weight = feature_count(moments), moments[TOTALS, WEIGHT]
+    for i in range(p):
+        scatter, floor = moments[SCATTER + i, i], moments[FLOOR, i]
+        if scatter >= 1e6 * (floor + moments[ROUNDING, i]):
+            continue
+        least = moments[STEP, i] ** 2 / 4 * min(weight / moments[TOTALS, COUNT], 1.0)
+        if moments[ROUNDING, i] > 0 or not abs(scatter) <= floor <= least:
             return i
+        for j in range(p):
+            top, right = min(i, j), max(i, j)
+            moments[SCATTER + top, right] = moments[SCATTER + p - top, right - top] = 0.0
+        if moments[MEAN, i] ** 2 * weight <= floor:
+            moments[MEAN, i] = 0.0
+        moments[MEAN_LOW, i] = moments[FLOOR, i] = 0.0
     return -1
 
 

@@ -51,15 +51,22 @@ def pairs_pay(tile: Array) -> bool:
 
 
 @inner
-def balance_strip(tile: Array, count: int, strip: int, terms: Array, units: Array) -> None:
-    """Ready a strip for `add_paired_gram`. `units` comes in holding its sums of squares."""
+def balance_strip(
+    tile: Array, count: int, strip: int, dither: float, terms: Array, units: Array
+) -> None:
+    """Ready a strip for `add_paired_gram`. `units` comes in holding its sums of squares.
+
+    The scales are powers of two times `dither`, which is from 1 to 2.
+    """
     first = strip * lanes(tile)
-    limit = 126 if tile.itemsize == 4 else 1022
+    limit = 125 if tile.itemsize == 4 else 1022
     for j in range(first, first + lanes(tile)):
         bits: Any = np.float64(units[j]).view(np.int64)
         exponent = max(-limit, min(((bits >> 52 & 2047) - 1023) >> 1, limit))
-        terms[j] = np.int64((1023 - exponent) << 52).view(np.float64)
-        units[j] = np.int64((1023 + exponent) << 52).view(np.float64) if units[j] != 0 else 0.0
+        terms[j] = np.int64((1023 - exponent) << 52).view(np.float64) * dither
+        units[j] = (
+            np.int64((1023 + exponent) << 52).view(np.float64) / dither if units[j] != 0 else 0.0
+        )
     scale, total = load(terms, first, tile), splat(0, tile)
     for r in range(count, count + (-count) % 3):
         store(tile, (r, strip, 0), total)
@@ -91,8 +98,10 @@ def add_paired_gram(
 if REGISTER_BLOCKS:
 
     @inner
-    def add_gram(tile: Array, depth: int, gram: Array, spare: Array, ahead: Any) -> None:
-        """Add the upper triangle of `tile[:depth].T @ tile[:depth]` to `gram`.
+    def add_gram(
+        tile: Array, depth: int, unit: float, gram: Array, spare: Array, ahead: Any
+    ) -> None:
+        """Add the upper triangle of `unit * tile[:depth].T @ tile[:depth]` to `gram`.
 
         Entries just below the diagonal change too. `ahead` comes from `upcoming`.
         """
@@ -101,7 +110,7 @@ if REGISTER_BLOCKS:
         for stop in range(first_stop, tile.shape[1] + 1, BLOCK_VECTORS):
             for i in range(0, min(stop * lanes(tile), len(gram)), BLOCK_ROWS):
                 strip = max(stop - BLOCK_VECTORS, i // lanes(tile))
-                add_gram_block(tile, gram, (i, strip, stop - strip, depth, location, stride))
+                add_gram_block(tile, gram, (i, strip, stop - strip, depth, location, stride), unit)
                 location += depth * stride
 
     @inner
@@ -130,13 +139,15 @@ else:
         return max(tile.strides[0] // tile.itemsize, tile.shape[1] * tile.shape[2])
 
     @inner
-    def add_gram(tile: Array, depth: int, gram: Array, spare: Array, ahead: Any) -> None:
+    def add_gram(
+        tile: Array, depth: int, unit: float, gram: Array, spare: Array, ahead: Any
+    ) -> None:
         size, width = len(spare), lanes(tile)
         _syrk((_LOWER, _PLAIN, size, depth, 1.0, tile, _leading(tile), 0.0, spare, size))
         for i in range(len(gram)):
             for j in range(i - i % width, size, width):
                 product = widen(load(spare, (i, j), tile))
-                store(gram, (i, j), load(gram, (i, j), product) + product)
+                store(gram, (i, j), multiply_add(product, unit, load(gram, (i, j), product)))
 
     @inner
     def multiply(tile: Array, count: int, factor: Array, out: Array, ahead: Any) -> None:

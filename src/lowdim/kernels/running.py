@@ -1,6 +1,6 @@
 """Running moments for users' compiled loops: the checked face of `moments.py`.
 
-Each function takes the array that `moments_create` returns. A call that raises leaves it as it was.
+Each function takes the array that `moments_create` returns. Bad arguments leave it as it was.
 """
 
 import math
@@ -68,12 +68,18 @@ def moments_update(moments: Floats, X: Array, weight: float = 1.0) -> None:
 
 @kernel
 def moments_remove(moments: Floats, X: Array, weight: float = 1.0) -> None:
-    """Take back rows that `moments_update` added with this weight."""
+    """Take back rows that `moments_update` added with this weight.
+
+    Raises, and leaves `moments` unusable, if a variance comes out negative or lost in rounding:
+    after rows that were never added, or a spike of more than about 1e12 deviations.
+    """
     _check_rows(moments, X, weight)
     rows = X.size // X.shape[-1]
     if rows > moments[TOTALS, COUNT] or rows * weight > moments[TOTALS, WEIGHT] * (1 + 1e-9):
         raise ValueError("cannot remove more rows or weight than were added")
     _pool_rows(moments, X, weight, -1.0)
+    if layout.settle(moments) >= 0:
+        raise ValueError("the removal left no reliable variance; sum the remaining rows afresh")
 
 
 @allocating_kernel

@@ -6,6 +6,9 @@ registers, and flushed into a float64 Gram matrix, which then joins the moments.
 The shift is the mean so far, or the run's own mean when the run outweighs all before it. Either
 way the shifted sums of squares are at most twice what the run adds to the scatter, so nothing
 cancels, whatever the offset, drift or outliers.
+
+Data with few distinct values would round the same way in every float32 tile. So each such tile is
+scaled by its own dither, which makes its errors independent, and they average out.
 """
 
 import math
@@ -51,7 +54,13 @@ TILE_ROWS = 240
 RUN_ROWS = 64 * 4 * TILE_ROWS
 _FIRST_RUN_ROWS = 16 * TILE_ROWS
 TILE_ROUNDING = 16 * 2.0**-52
+_SCRAMBLE = (5**0.5 - 1) / 2 / TILE_ROWS  # golden-ratio steps spread the tiles' dithers evenly
 _NONE, _PLAIN, _PAIRED = range(3)
+
+
+def single_error(rows: int) -> float:
+    """The usual error, relative to its columns' sizes, of a sum of float32 tile products."""
+    return 2.3e-7 * math.sqrt(TILE_ROWS / max(rows, TILE_ROWS))
 
 
 class Workspace(NamedTuple):
@@ -83,7 +92,9 @@ def new_workspace(n_features: int, dtype: Any, tile_rows: int = TILE_ROWS) -> Wo
 
 
 @inner
-def _weigh_and_sum(work: Workspace, count: int, weights: Floats, start: int, paired: bool) -> None:
+def _weigh_and_sum(
+    work: Workspace, count: int, weights: Floats, start: int, paired: bool, dither: float
+) -> None:
     """Scale the tile's rows by their weights' roots, and add up its columns in float64."""
     tile = work.tile
     for strip in range(tile.shape[1]):
@@ -108,26 +119,33 @@ def _weigh_and_sum(work: Workspace, count: int, weights: Floats, start: int, pai
         store(work.squares, j, load(work.squares, j, sums) + squares)
         if paired:
             store(work.units, j, squares)
-            balance_strip(tile, count, strip, work.terms, work.units)
+            balance_strip(tile, count, strip, dither, work.terms, work.units)
+        elif dither != 1:
+            for r in range(count):
+                store(tile, (r, strip, 0), load(tile, (r, strip, 0), tile) * dither)
 
 
 @inner
 def _sweep(
-    rows: Array, weights: Floats, start: int, stop: int, work: Workspace, product: int
+    rows: Array, weights: Floats, start: int, stop: int, work: Workspace, product: int, seed: float
 ) -> None:
-    """Find the sums, the squares and, if asked, the Gram matrix of the shifted rows."""
+    """Find the sums, the squares and, if asked, the Gram matrix of the shifted rows.
+
+    A negative `seed` turns dithering off.
+    """
     for j in range(len(work.sums)):
         work.sums[j] = work.squares[j] = 0.0
     step = len(work.tile)
     for first in range(start, stop, step):
         count = min(step, stop - first)
         fill_tile(rows, first, count, work.shift, work.tile)
-        _weigh_and_sum(work, count, weights, first, product == _PAIRED)
+        dither = np.float64(np.float32(1 + (seed + first) * _SCRAMBLE % 1)) if seed >= 0 else 1.0
+        _weigh_and_sum(work, count, weights, first, product == _PAIRED, dither)
         ahead = upcoming(rows, first + step, step)
         if product == _PAIRED:
             add_paired_gram(work.tile, count, work.gram, work.terms, work.units, ahead)
         elif product == _PLAIN:
-            add_gram(work.tile, count, work.gram, work.spare, ahead)
+            add_gram(work.tile, count, 1 / dither**2, work.gram, work.spare, ahead)
 
 
 @inner
@@ -174,6 +192,7 @@ def add_rows(moments: Floats, rows: Array, weights: Floats, scratch: Any, whole:
     work = Workspace(*scratch)
     p, shift = feature_count(moments), work.shift
     product = _PAIRED if pairs_pay(work.tile) and not whole else _PLAIN
+    seed = moments[TOTALS, COUNT] if work.tile.itemsize == 4 and not whole else -1.0
     stop = 0
     while stop < len(rows):
         # Runs double in length, so that only a short first one needs its own mean.
@@ -192,11 +211,11 @@ def add_rows(moments: Floats, rows: Array, weights: Floats, scratch: Any, whole:
         if own_mean:
             for j in range(p):
                 shift[j] = element(rows, (heaviest, j))
-            _sweep(rows, weights, start, stop, work, np.intp(_NONE))
+            _sweep(rows, weights, start, stop, work, np.intp(_NONE), -1.0)
         for j in range(p):
             mean = shift[j] + work.sums[j] / weight if own_mean else moments[MEAN, j]
             shift[j] = np.rint(mean) if whole else mean
-        _sweep(rows, weights, start, stop, work, product)
+        _sweep(rows, weights, start, stop, work, product, seed)
         if not _is_finite(work, p):
             return False
         _absorb(moments, work, weight)
@@ -255,7 +274,7 @@ def add_byte_rows(moments: Floats, rows: Array, scratch: Any, stage: Array, lowe
                 fill_tile(rows, first + done, staged, work.shift, stage)
                 _pack_bytes(stage, staged, work, done // 4)
             ahead = upcoming(rows, first + step, step)
-            add_gram(work.tile, -(-count // 4), work.gram, work.spare, ahead)
+            add_gram(work.tile, -(-count // 4), 1.0, work.gram, work.spare, ahead)
         _recentre_bytes(work, p, stop - start)
         _absorb(moments, work, float(stop - start))
     moments[TOTALS, COUNT] += len(rows)

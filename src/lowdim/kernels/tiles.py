@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from lowdim.kernels._compile import inner
 from lowdim.kernels._cpu import REGISTER_BLOCKS, VECTOR_BYTES
 from lowdim.kernels._simd import (
+    FLAG,
     HALF,
     address,
     element,
@@ -27,7 +28,7 @@ from lowdim.kernels._simd import (
 Array = NDArray[Any]
 CACHE_LINE = 64
 _GROUP_ROWS = 16
-_STAND_INS = {"e": HALF, "?": np.dtype(np.uint8)}
+_STAND_INS = {"e": HALF, "?": FLAG}
 
 
 def kernel_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

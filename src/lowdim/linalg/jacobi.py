@@ -13,6 +13,7 @@ from lowdim.kernels._compile import compile_for, strided
 from lowdim.kernels._cpu import VECTOR_BYTES
 from lowdim.kernels.tiles import aligned_zeros
 from lowdim.passes.threads import Cancelled, run_lanes
+from lowdim.sources.arrays import check_unmasked
 from lowdim.sources.shard import Array, check_dtype
 
 # Work is counted in d^3 for each matrix, plus this for its fixed costs.
@@ -66,8 +67,7 @@ def jacobi_eigh(A: Any, *, vectors: bool = True, out: Any = None) -> Any:
 
 
 def as_real_array(values: Any, name: str) -> Array:
-    if type(values) is not np.ndarray and np.ma.is_masked(values):
-        raise ValueError(f"{name} has masked entries")
+    check_unmasked(values, name)
     array = np.asarray(values)
     check_dtype(array.dtype, name)
     return array

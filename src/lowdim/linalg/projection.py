@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from lowdim.linalg.jacobi import as_real_array
-from lowdim.passes.affine import AffineMap, map_source, working_dtype
+from lowdim.passes.affine import FLOAT64, AffineMap, map_source, precision_for
 from lowdim.passes.sweep import Cost
 from lowdim.sources import as_source
 from lowdim.sources.shard import Array
@@ -31,9 +31,11 @@ def project(X: Any, basis: Any, *, out: Any = None, dtype: Any = None) -> Array:
         rows_out = out[None] if isinstance(out, np.ndarray) else out
         return project(np.asanyarray(X)[None], basis, out=rows_out, dtype=dtype)[0]
     source = as_source(X)
-    p, real = source.shape[1], working_dtype(source.dtype)
+    p, real = source.shape[1], precision_for(source.dtype, out, dtype)
     axes = _orthonormal_rows(np.atleast_2d(as_real_array(basis, "basis")), p)
     k = len(axes)
+    if not k:
+        axes, k, real = np.zeros((1, p)), 1, FLOAT64
     down = AffineMap(np.zeros(p), axes.T, np.zeros(k), real)
     up = AffineMap(np.zeros(k), axes, np.zeros(p), real)
 
@@ -47,7 +49,7 @@ def project(X: Any, basis: Any, *, out: Any = None, dtype: Any = None) -> Array:
 
 
 def _orthonormal_rows(basis: Array, p: int) -> Array:
-    """Orthonormal rows with the same span, or one row of zeros for an empty span."""
+    """Orthonormal rows with the same span."""
     if basis.ndim != 2 or basis.shape[1] != p:
         raise ValueError(f"basis must have shape (k, {p}), as X has {p} columns, not {basis.shape}")
     if not np.isfinite(basis).all():
@@ -56,7 +58,7 @@ def _orthonormal_rows(basis: Array, p: int) -> Array:
     epsilon = np.finfo(basis.dtype if basis.dtype.char in "ef" else np.float64).eps
     rows = basis[basis.any(axis=1)].astype(np.float64)
     if not len(rows):
-        return np.zeros((1, p))
+        return rows
     rows /= abs(rows).max(axis=1, keepdims=True)
     # What the rounding of the rows' own dtype, or of the SVD, could have made is no direction.
     cutoff = max(float(epsilon), max(rows.shape) * 2.0**-52) * np.linalg.norm(rows)

@@ -18,6 +18,12 @@ from lowdim.sources.shard import Array
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
+def precision_for(data: np.dtype[Any], out: Any, dtype: Any) -> np.dtype[Any]:
+    """The precision that does justice both to `data` and to the output that was asked for."""
+    asked = out.dtype if isinstance(out, np.ndarray) else dtype
+    return FLOAT64 if asked is not None and np.dtype(asked).itemsize > 4 else working_dtype(data)
+
+
 def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """float32 where it holds every value of `dtype` exactly, and otherwise float64."""
     return FLOAT32 if dtype.itemsize <= 2 or dtype == FLOAT32 else FLOAT64
@@ -57,7 +63,10 @@ class AffineMap:
     """`(rows - centre) @ matrix + offset`, packed for the kernels in the precision `dtype`."""
 
     def __init__(self, centre: Array, matrix: Array, offset: Array, dtype: np.dtype[Any]) -> None:
-        self.dtype, self.shape = dtype, matrix.shape
+        self.shape, self.result_dtype = matrix.shape, dtype
+        if dtype == FLOAT32 and not 1e-30 < max(matrix.max(), -matrix.min()) < 1e30:
+            dtype = FLOAT64  # the factors may lie out of range though the results do not
+        self.dtype = dtype
         with np.errstate(over="ignore", invalid="ignore"):  # shows up in the results
             self._shift, self._factor = _padded(centre, dtype), _tiled(matrix, dtype)
             self._unshifted = centre - self._shift[: len(centre)]
@@ -82,6 +91,8 @@ class AffineMap:
 
     def map(self, source: Source, out: Any, dtype: Any, label: str) -> Array:
         shape = len(source), self.shape[1]
+        if dtype is None and not isinstance(out, np.ndarray):
+            dtype = self.result_dtype
         return map_source(source, self.apply, self.dtype, shape, self.cost, out, dtype, label)
 
     def round_trip_errors(self, source: Source, back: Array, out: Any) -> Array:

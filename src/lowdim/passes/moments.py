@@ -15,10 +15,11 @@ from lowdim.kernels.tiles import as_kernel_input, kernel_dtype, new_tile
 from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap
 from lowdim.passes.summary import Moments
 from lowdim.passes.sweep import FEWEST_ROWS, Blocks, Cost, Plan, blame_block, plan_sweep, sweep
+from lowdim.passes.weights import ONES, Weights
 from lowdim.sources import Source
+from lowdim.sources.arrays import Mapping
 from lowdim.sources.shard import Array
 
-NO_WEIGHTS = np.empty(0)
 _PACKED_BYTES = np.dtype(np.int32)
 _STAGE_ROWS = 16
 _SCRATCH_ROWS = 2 * TILE_ROWS  # a tile, with room for the least that a rotation needs
@@ -32,6 +33,7 @@ class Method(NamedTuple):
     single: bool = False  # float32 products, whose rounding error the moments record
     rotation: AffineMap | None = None  # applied to the rows first
     row_by_row: bool = False  # double-double products, which removal can undo
+    weighted: bool = False
     decay: float = 1.0  # what each row multiplies the weights before it by
 
 
@@ -54,14 +56,13 @@ def plan_moments(source: Source, method: Method, shared_bytes: int = 0) -> Plan:
         # The smallest rotated block comes out of the scratch, so a planned fit can always rotate.
         lane_bytes = cost.lane_bytes - 8 * p * FEWEST_ROWS
         cost = cost._replace(row_work=3 * cost.row_work, row_bytes=8 * p, lane_bytes=lane_bytes)
-    elif method.row_by_row or method.decay != 1:
-        cost = cost._replace(row_bytes=8 * p * method.row_by_row + 32)
+    elif method.row_by_row or method.weighted or method.decay != 1:
+        lane_bytes = cost.lane_bytes + method.weighted * Mapping.resident_bytes
+        cost = cost._replace(row_bytes=8 * p * method.row_by_row + 48, lane_bytes=lane_bytes)
     return plan_sweep(source, cost, f"The covariance matrix of {p:,} columns")
 
 
-def gather_moments(
-    source: Source, method: Method, plan: Plan, weights: Array = NO_WEIGHTS
-) -> Moments:
+def gather_moments(source: Source, method: Method, plan: Plan, weights: Weights = ONES) -> Moments:
     """Read `source` once. Raises ValueError at an entry that is not finite."""
 
     def lane(blocks: Blocks) -> Moments:
@@ -75,13 +76,13 @@ def gather_moments(
 
 
 def fold_blocks(
-    source: Source, blocks: Blocks, method: Method, block_rows: int, weights: Array = NO_WEIGHTS
+    source: Source, blocks: Blocks, method: Method, block_rows: int, weights: Weights = ONES
 ) -> Moments:
     """The moments of some of the source's blocks, on this thread."""
     moments = Moments.empty(source.shape[1])
-    add = _adder(source, method, block_rows, weighted=len(weights) > 0 or method.decay != 1)
+    add = _adder(source, method, block_rows, weighted=weights.given or method.decay != 1)
     for first, rows in blocks:
-        shares = given = np.asarray(weights[first : first + len(rows)], np.float64)
+        shares = given = weights.block(first, len(rows))
         if method.decay != 1:
             ages = method.decay ** np.arange(len(rows) - 1, -1, -1)
             # Never zero, which would hide a NaN.

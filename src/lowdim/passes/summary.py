@@ -46,6 +46,10 @@ class Moments:
     def weight(self) -> float:
         return float(self.array[TOTALS, WEIGHT])
 
+    @property
+    def has_single_products(self) -> bool:
+        return bool(self.array[layout.DRIFT].any())
+
     def divisor(self, ddof: float) -> float:
         return float(layout.divisor(self.array, ddof))
 
@@ -69,6 +73,7 @@ class Moments:
             diagonal, drift = self.diagonal(), abs(drift)
             shares = drift[diagonal > 0] / diagonal[diagonal > 0]
             typical = np.sqrt(np.mean(shares**2)) if shares.size else 0.0
+            typical = max(typical, tiled_moments.single_error(self.count))
             drift = 3 * np.maximum(drift, typical * diagonal)
         return modelled + floor + drift
 

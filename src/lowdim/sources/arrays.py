@@ -75,7 +75,7 @@ class Mapping:
 def find_mapping(array: Array) -> tuple[Path | None, Mapping | None]:
     """The file that `array` maps, and its mapping if that can be released."""
     owner: Any = array
-    while isinstance(owner, np.ndarray) and not isinstance(owner.base, mmap.mmap):
+    while hasattr(owner, "base") and not isinstance(owner.base, mmap.mmap):
         owner = owner.base
     if not isinstance(owner, np.memmap):
         return None, None
@@ -135,6 +135,14 @@ class SliceableShard(ArrayShard):
         return 2 * self.shape[1] * self.dtype.itemsize + super().row_bytes(columns)
 
 
+def check_unmasked(data: Any, name: str) -> None:
+    """`numpy.asarray` would drop a mask, and count the values under it."""
+    if type(data) is not np.ndarray:
+        parts = data if isinstance(data, list | tuple) else [data]
+        if any(hasattr(part, "mask") and np.ma.is_masked(part) for part in parts):
+            raise ValueError(f"{name} has masked entries; fill them or drop their rows")
+
+
 def object_shard(data: Any, name: str) -> Shard:
     """Wrap an object without copying it, where its type allows that."""
     if not isinstance(data, np.ndarray):
@@ -144,8 +152,7 @@ def object_shard(data: Any, name: str) -> Shard:
             return _frame_shard(data, name)
         if isinstance(getattr(data, "dtype", None), np.dtype) and hasattr(data, "shape"):
             return SliceableShard(data, name)
-    elif type(data) is not np.ndarray and np.ma.is_masked(data):
-        raise ValueError(f"{name} has masked entries; fill them or drop their rows")
+    check_unmasked(data, name)
     array = np.asarray(data)
     if array.ndim == 0:
         raise TypeError(f"{name} must be a matrix, a path or a Source, not {type(data).__name__}")

@@ -107,23 +107,29 @@ def _advise(file: io.FileIO, position: int, size: int) -> None:
         os.posix_fadvise(file.fileno(), position, size, os.POSIX_FADV_WILLNEED)
 
 
-class CompressedShard(FileShard):
-    """A compressed member of an `.npz`, unpacked to a temporary file when it is first read."""
+class MemberShard(FileShard):
+    """An array in an `.npz`. Its first use checks its CRC, and unpacks it if it is compressed."""
 
-    def __init__(self, path: Path, name: str, layout: Layout, member: str) -> None:
+    def __init__(self, path: Path, name: str, layout: Layout, member: zipfile.ZipInfo) -> None:
         super().__init__(path, name, layout)
         self._member, self._lock = member, threading.Lock()
-        self._unpacked: Path | None = None
+        self._checked: Path | None = None
 
     def _data_path(self) -> Path:
         with self._lock:
-            if self._unpacked is None:
-                handle, name = tempfile.mkstemp(prefix="lowdim-", suffix=".npy")
-                weakref.finalize(self, _remove_own, name, os.getpid())
-                with open(handle, "wb") as copy, open_zip(self.path) as archive:
-                    shutil.copyfileobj(archive.open(self._member), copy)
-                self._unpacked = Path(name)
-            return self._unpacked
+            if self._checked is None:
+                stored = self._member.compress_type == zipfile.ZIP_STORED
+                target = os.devnull if stored else self._temporary_file()
+                with open(target, "wb") as copy, open_zip(self.path) as archive:
+                    shutil.copyfileobj(archive.open(self._member.filename), copy)
+                self._checked = self.path if stored else Path(target)
+            return self._checked
+
+    def _temporary_file(self) -> str:
+        handle, name = tempfile.mkstemp(prefix="lowdim-", suffix=".npy")
+        os.close(handle)
+        weakref.finalize(self, _remove_own, name, os.getpid())
+        return name
 
 
 def _remove_own(name: str, owner: int) -> None:
@@ -140,15 +146,19 @@ def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
         raise ValueError(f"{path} is damaged or is not an .npz file: {error}") from None
 
 
-def read_npy_header(file: IO[bytes], size: int, name: str) -> Layout:
-    """Parse the header of an `.npy` stream of `size` bytes, and check that the data fills it."""
+def _parse_header(file: IO[bytes], name: str) -> Layout:
     npy = np.lib.format
     try:
         old = npy.read_magic(file) == (1, 0)
         header = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
     except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
         raise ValueError(f"{name} is not a valid .npy file: {error}") from None
-    layout = Layout(header[0], header[2], header[1], file.tell())
+    return Layout(header[0], header[2], header[1], file.tell())
+
+
+def read_npy_header(file: IO[bytes], size: int, name: str) -> Layout:
+    """Parse the header of an `.npy` stream of `size` bytes, and check that the data fills it."""
+    layout = _parse_header(file, name)
     if layout.dtype.hasobject:
         raise ValueError(f"{name} holds pickled Python objects, which lowdim never loads")
     _check_size(layout, size, name)
@@ -167,7 +177,11 @@ def _check_size(layout: Layout, size: int, name: str) -> None:
 def _reshaped(layout: Layout, shape: tuple[int, int] | None, size: int, name: str) -> Layout:
     if shape is None:
         return layout
-    if len(layout.shape) > 1 and layout.column_major and shape[1] != layout.shape[1]:
+    if len(layout.shape) > 1 and shape[1] not in [
+        math.prod(layout.shape[i:]) for i in range(1, len(layout.shape))
+    ]:
+        raise ValueError(f"{name} has shape {layout.shape}, so its rows are not {shape[1]} wide")
+    if len(layout.shape) > 2 and layout.column_major:
         raise ValueError(f"{name} is in Fortran order, so it cannot be read with another shape")
     rows, width = shape
     if rows == -1:
@@ -201,8 +215,13 @@ def npz_shard(path: Path, key: str | None, shape: tuple[int, int] | None) -> Sha
             with archive.open(members[key]) as file:
                 return read_npy_header(file, members[key].file_size, f"{path}[{key}]")
 
+        def shape_of(key: str) -> tuple[int, ...]:
+            with archive.open(members[key]) as file:
+                return _parse_header(file, f"{path}[{key}]").shape
+
         if key is None:
-            matrices = [key for key in members if len(header(key).shape) > 1]
+            arrays = [key for key in members if len(shape_of(key)) > 1]
+            matrices = arrays if len(members) > 1 else list(members)
             if len(matrices) != 1:
                 raise ValueError(
                     f"{path} holds {len(matrices)} matrices; pick one of {list(members)} with key"
@@ -212,10 +231,10 @@ def npz_shard(path: Path, key: str | None, shape: tuple[int, int] | None) -> Sha
             raise ValueError(f"{path} has no array {key!r}; it holds {list(members)}")
         member, name = members[key], f"{path}[{key}]"
         layout = _reshaped(header(key), shape, member.file_size, name)
-    if member.compress_type != zipfile.ZIP_STORED:
-        return CompressedShard(path, name, layout, member.filename)
-    with path.open("rb") as file:
-        # A member's 30-byte local header ends with the lengths of the two fields after it.
-        file.seek(member.header_offset + 26)
-        start = member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
-    return FileShard(path, name, layout._replace(offset=start + layout.offset))
+    if member.compress_type == zipfile.ZIP_STORED:
+        with path.open("rb") as file:
+            # A member's 30-byte local header ends with the lengths of the two fields after it.
+            file.seek(member.header_offset + 26)
+            start = member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
+        layout = layout._replace(offset=start + layout.offset)
+    return MemberShard(path, name, layout, member)

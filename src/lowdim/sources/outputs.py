@@ -27,6 +27,10 @@ def check_output_path(path: StrPath, inputs: Iterable[Path]) -> Path:
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(errno.ENOENT, "No such folder for the output", str(target.parent))
+    if not os.access(target.parent, os.W_OK):
+        raise PermissionError(
+            errno.EACCES, "The output's folder is not writable", str(target.parent)
+        )
     if target.exists():
         if not target.is_file():
             raise ValueError(f"the output {path} exists and is not a regular file")

@@ -108,11 +108,11 @@ def _paths(pattern: str | os.PathLike[str]) -> list[Path]:
     if os.path.exists(name):
         return [Path(name)]
     if matches := glob.glob(name, recursive=True):
-        return [Path(match) for match in sorted(matches, key=_natural_order)]
+        return [Path(match) for match in sorted(matches, key=natural_order)]
     raise FileNotFoundError(errno.ENOENT, "No file matches", name)
 
 
-def _natural_order(name: str) -> tuple[list[Any], str]:
+def natural_order(name: str) -> tuple[list[Any], str]:
     pieces = re.split(r"([0-9]+)", name)
     return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name
 
