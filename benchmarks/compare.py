@@ -12,6 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 from . import jobs
 
 # A peer this much slower than the fastest peer is timed only once.
@@ -29,6 +31,7 @@ def run_race(race, rounds, pause):
     def run(name):
         race.before_each()
         time.sleep(pause)  # lets the last contender's thread pool stop spinning
+        np.ones(int(pause * 3e8))  # a virtual machine's first touch of a page can be very slow
         start = time.perf_counter()
         result = race.contenders[name]()
         return (time.perf_counter() - start) / race.calls, result

@@ -17,7 +17,9 @@ def python(tmp_path):
     def run(script, *args, **environment):
         command = [sys.executable, "-c", textwrap.dedent(script), *map(str, args)]
         env = {k: str(v) for k, v in (os.environ | environment).items() if v is not None}
-        done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=env)
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, cwd=tmp_path, env=env
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout
 

@@ -69,6 +69,39 @@ def with_singular_values(n, singular, seed=0):
     return (left * singular) @ np.linalg.qr(rng.standard_normal((p, p)))[0]
 
 
+SPECTRA = {
+    "random": lambda rng, d: rng.standard_normal(d),
+    "repeated": lambda rng, d: rng.choice([-1.0, 0.5, 2.0], d),
+    "clustered": lambda rng, d: 1 + rng.standard_normal(d) * 10.0 ** rng.integers(-15, -3),
+    "graded": lambda rng, d: np.logspace(0, -14, d) * rng.choice([-1, 1], d),
+    "low rank": lambda rng, d: np.where(np.arange(d) < 2, 3.0, 0.0),
+    "negative": lambda rng, d: -np.arange(d, dtype=float),
+    "zero": lambda rng, d: np.zeros(d),
+}
+
+
+def with_spectrum(kind, d, seed=0):
+    rng = np.random.default_rng(seed)
+    axes = np.linalg.qr(rng.standard_normal((d, d)))[0]
+    matrix = (axes * SPECTRA[kind](rng, d)) @ axes.T
+    return (matrix + matrix.T) / 2
+
+
+def second_difference(d):
+    """The matrix with 2 on the diagonal and -1 beside it, and its ascending eigenvalues."""
+    matrix = 2 * np.eye(d) - np.eye(d, k=1) - np.eye(d, k=-1)
+    return matrix, 4 * np.sin(np.arange(1, d + 1) * np.pi / (2 * d + 2)) ** 2
+
+
+def stcollection():
+    return sorted(path.name for path in DATA.glob("stcollection/*.csv")) or ["absent"]
+
+
+def tridiagonal(name):
+    diagonal, beside, values = np.loadtxt(DATA / "stcollection" / name, delimiter=",", skiprows=1).T
+    return np.diag(diagonal) + np.diag(beside[:-1], 1) + np.diag(beside[:-1], -1), values
+
+
 def layouts(X):
     """The same values in every memory layout."""
     spread = np.zeros((2 * len(X), 3 * X.shape[1]), X.dtype)

@@ -20,6 +20,16 @@ def test_the_code_on_a_page_runs(python, page):
     assert python("\n".join([*blocks, "print('done')"])).endswith("done\n")
 
 
+def test_the_surface_normals(python):
+    report = python(RUN_SCRIPT, ROOT / "docs/examples/normals.py")
+    assert float(re.search(r"largest error: (.*) degrees", report)[1]) < 1
+
+
+def test_the_rolling_pca(python):
+    report = python(RUN_SCRIPT, ROOT / "docs/examples/rolling_pca.py")
+    assert float(re.search(r"fresh fit: (.*)", report)[1]) < 1e-13
+
+
 def test_the_photograph(python, tmp_path):
     report = python(RUN_SCRIPT, ROOT / "docs/examples/photo.py")
     assert float(re.search(r"variance kept: (.*)%", report)[1]) > 90

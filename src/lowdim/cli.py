@@ -15,8 +15,10 @@ _EXAMPLES = """examples:
   lowdim pca 'shards/*.npy' -k 0.95 --standardize --memory 256MiB
   lowdim pca data.bin --dtype float32 --width 768 -k 64 --model pca.npz
   lowdim transform pca.npz new.npy scores.npy
+  lowdim warmup float32
 """
 _TABLE_ROWS = 20
+_COMMON_DTYPES = ["float64", "float32", "float16", "int8", "uint8"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -87,6 +89,14 @@ def _transform(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     scores = model.transform(source, out=args.output, dtype=args.out_dtype)
     report = {"output": args.output, "shape": scores.shape, "dtype": str(scores.dtype)}
     return report, f"wrote {args.output}: {len(scores):,} x {scores.shape[1]} {scores.dtype}"
+
+
+def _warmup(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
+    from lowdim._warmup import warm_up
+
+    folder = warm_up(args.dtypes)
+    report = {"dtypes": args.dtypes, "folder": folder}
+    return report, f"kernels for {', '.join(args.dtypes)} are in {folder}"
 
 
 def _scan(args: argparse.Namespace) -> Any:
@@ -165,6 +175,14 @@ def _parser() -> argparse.ArgumentParser:
     _add_input(transform)
     transform.add_argument("output", metavar="OUT.npy")
     _add_shared(transform)
+
+    warmup = command("warmup", _warmup, "compile the kernels ahead, as for a container image")
+    help_text = f"the input types to compile for (default: {' '.join(_COMMON_DTYPES)})"
+    warmup.add_argument(
+        "dtypes", nargs="*", default=_COMMON_DTYPES, metavar="DTYPE", help=help_text
+    )
+    warmup.add_argument("--json", action="store_true", help="print JSON in place of text")
+    warmup.set_defaults(memory=None, threads=None, progress=None)
     return parser
 
 

@@ -16,7 +16,7 @@ from lowdim.sources.shard import Array
 EPSILON = 2.0**-52
 SINGLE_EPSILON = 2.0**-23
 # From this size on, Lanczos beats LAPACK.
-_LANCZOS_COLUMNS, _LANCZOS_COLUMNS_A_COMPONENT = 300, 10
+_LANCZOS_COLUMNS, _LANCZOS_COLUMNS_A_COMPONENT = 300, 7
 
 
 class Request(NamedTuple):

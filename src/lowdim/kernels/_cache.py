@@ -39,6 +39,16 @@ def _folders() -> list[Path]:
     return [_KERNELS / "__pycache__", Path(user_cache_dir("lowdim", False))]
 
 
+def saved_folder() -> Path:
+    """Where newly compiled kernels go."""
+    for folder in _folders():
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
+    raise PermissionError("no folder for compiled kernels is writable; set NUMBA_CACHE_DIR")
+
+
 @functools.cache
 def _announce_compiling() -> None:
     if sys.stderr and sys.stderr.isatty():
@@ -53,17 +63,17 @@ class KernelCache(NullCache):
         # Read the sources now: by the first call, an upgrade may have replaced them.
         self._stamp = _stamp()
 
-    def _paths(self, signature: Any, codegen: Any) -> list[Path]:
+    def _file_name(self, signature: Any, codegen: Any) -> str:
         options = numba.config.BOUNDSCHECK, repr(numba.config.OPT), numba.config.DEBUGINFO_DEFAULT
         key = repr((signature, codegen.magic_tuple(), options, sys.version, _KERNELS))
-        name = f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:20]}.nbc"
-        return [folder / name for folder in _folders()]
+        return f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:20]}.nbc"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
-        for path in self._paths(signature, context.codegen()):
+        name = self._file_name(signature, context.codegen())
+        for folder in _folders():
             with contextlib.suppress(OSError):
-                content = path.read_bytes()
+                content = (folder / name).read_bytes()
                 seal, payload = content[:32], content[32:]
                 if seal == self._seal(payload):
                     return CompileResult._rebuild(context, *pickle.loads(payload))
@@ -74,16 +84,14 @@ class KernelCache(NullCache):
         if result.library.has_dynamic_globals:
             return
         payload = dumps(result._reduce())
-        for path in self._paths(signature, result.codegen):
+        with contextlib.suppress(OSError):  # without a cache we are only slower to start
+            path = saved_folder() / self._file_name(signature, result.codegen)
             draft = path.with_suffix(f".{uuid.uuid4().hex}")
             try:
-                path.parent.mkdir(parents=True, exist_ok=True)
                 draft.write_bytes(self._seal(payload) + payload)
                 os.replace(draft, path)
-                return
-            except OSError:
-                with contextlib.suppress(OSError):
-                    draft.unlink()
+            finally:
+                draft.unlink(missing_ok=True)
 
     def _seal(self, payload: bytes) -> bytes:
         """Tie a payload to today's sources. A stale or damaged file fails the comparison."""

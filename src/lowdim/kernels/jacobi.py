@@ -20,6 +20,7 @@ from lowdim.kernels._signs import fix_sign
 from lowdim.kernels._simd import (
     any_lane,
     binade,
+    lane,
     lanes,
     load,
     multiply_add,
@@ -57,10 +58,22 @@ def _limits(work: Array) -> _Limits:
     return _Limits(2.0**-53, 2.0**490, 2.0**-510, 2.0**-1022, 1e-10, 1e-9)
 
 
+# `work` holds the matrix, the eigenvectors as rows, two spare rows, the scale and the asymmetry.
+
+
+@register_jitable
+def _matrix_row(d: int, i: int) -> int:
+    return i * (d | 1)  # an odd stride keeps a column out of one cache set
+
+
+@register_jitable
+def _vector_row(d: int, i: int) -> int:
+    return _matrix_row(d, d) + i * ((d + 3) & -4)  # padded, so that one matrix turns four at a time
+
+
 @register_jitable
 def work_entries(d: int) -> int:
-    """The matrix, the eigenvectors as rows, each value's rank, and the scale and asymmetry."""
-    return (2 * d + 1) * (d | 1) + 2  # an odd stride keeps a column out of one cache set
+    return _vector_row(d, d + 2) + 2
 
 
 @inner
@@ -77,18 +90,21 @@ def _put(work: Array, entry: int, value: Any) -> None:
 def begin(matrices: Array, start: int, work: Array, like: Any) -> None:
     """Load the symmetric parts of the matrices from `start` on, scaled, into the lanes."""
     d, width, limits = matrices.shape[1], lanes(like), _limits(work)
-    stride = d | 1
-    for lane in range(width):
-        n = min(start + lane, len(matrices) - 1)
-        for i in range(d):
-            for j in range(d):
-                work[np.uintp((i * stride + j) * width + lane)] = matrices[n, i, j]
+    stride = _matrix_row(d, 1)
+    last = np.uintp(len(matrices) - 1)
+    for i in range(d):
+        for j in range(d):
+            for slot in range(width):
+                n = min(np.uintp(start + slot), last)
+                work[np.uintp((i * stride + j) * width + slot)] = matrices[n, i, j]
     zero = largest = asymmetry = splat(0, like)
     for i in range(d):
         for j in range(d):
             size = binade(_get(work, i * stride + j, like))
             largest = where(size > largest, size, largest)
-            _put(work, (d + i) * stride + j, zero + (i == j) * 1.0)
+        for k in range(_vector_row(d, i), _vector_row(d, i + 1)):
+            _put(work, k, zero)
+        _put(work, _vector_row(d, i) + i, zero + 1)
     largest = where(largest > limits.smallest, largest, limits.smallest)
     shrink = 1 / largest
     for i in range(d):
@@ -103,38 +119,67 @@ def begin(matrices: Array, start: int, work: Array, like: Any) -> None:
 
 @inner
 def _turn(work: Array, first: int, second: int, cosine: Any, sine: Any) -> None:
-    x, y = _get(work, first, cosine), _get(work, second, cosine)
-    _put(work, first, multiply_add(y, sine * -1, cosine * x))
-    _put(work, second, multiply_add(x, sine, cosine * y))
+    """Rotate the two vectors that start at these elements."""
+    x, y = load(work, first, cosine), load(work, second, cosine)
+    store(work, first, multiply_add(y, sine * -1, cosine * x))
+    store(work, second, multiply_add(x, sine, cosine * y))
 
 
 @inner
-def _rotate(work: Array, d: int, p: int, q: int, with_vectors: bool, like: Any) -> bool:
-    """Zero a_pq, for p < q, in the lanes where it is not negligible. False if there are none."""
-    stride, limits = d | 1, _limits(work)
-    app, aqq = _get(work, p * stride + p, like), _get(work, q * stride + q, like)
-    apq = _get(work, p * stride + q, like)
+def _choose_rotation(work: Array, d: int, p: int, q: int, like: Any) -> bool:
+    """Zero a_pq, for p < q, in the lanes where it is not negligible. False if there are none.
+
+    The cosine and the sine go to entries p and q of the first spare row.
+    """
+    limits, spare = _limits(work), _vector_row(d, d)
+    pp, qq, pq = _matrix_row(d, p) + p, _matrix_row(d, q) + q, _matrix_row(d, p) + q
+    app, aqq, apq = _get(work, pp, like), _get(work, qq, like), _get(work, pq, like)
     square = apq * apq
     active = square > multiply_add(abs(app * aqq), limits.epsilon**2, limits.bottom**2)
     if not any_lane(active):
+        _put(work, spare + q, splat(0, like))
         return False
     half_gap = (aqq - app) * 0.5
-    # The tangent is rise / run. Idle lanes get 0 / 1, which changes no bit.
-    run = where(active, abs(half_gap) + square_root(multiply_add(half_gap, half_gap, square)), 1)
     rise = where(active, apq * with_sign(1, half_gap), 0)
-    inverse = 1 / square_root(multiply_add(run, run, rise * rise))
-    cosine, sine, shift = run * inverse, rise * inverse, rise / run * apq
-    _put(work, p * stride + p, app - shift)
-    _put(work, q * stride + q, aqq + shift)
-    _put(work, p * stride + q, where(active, 0, apq))
+    if lanes(like) == 1 and any_lane(half_gap * half_gap * limits.epsilon > square):
+        # So small an angle is its own sine and tangent, which spares the wait for two roots.
+        cosine, sine = splat(1, like), apq / (aqq - app)
+        shift = sine * apq
+    else:
+        # The tangent is rise / run. Idle lanes get 0 / 1, which changes no bit.
+        run = abs(half_gap) + square_root(multiply_add(half_gap, half_gap, square))
+        run = where(active, run, 1)
+        length = square_root(multiply_add(run, run, rise * rise))
+        cosine, sine, shift = run / length, rise / length, rise / run * apq
+    _put(work, spare + p, cosine)
+    _put(work, spare + q, sine)
+    _put(work, pp, app - shift)
+    _put(work, qq, aqq + shift)
+    _put(work, pq, where(active, 0, apq))
+    return True
+
+
+@inner
+def _apply_rotation(work: Array, d: int, p: int, q: int, with_vectors: bool, like: Any) -> None:
+    width, spare = lanes(like), _vector_row(d, d)
+    cosine, sine = _get(work, spare + p, like), _get(work, spare + q, like)
+    if not any_lane(abs(sine) > 0):
+        return
     for other in range(d - 2):
         k = other + (other >= p)
         k += k >= q
-        _turn(work, min(k, p) * stride + max(k, p), min(k, q) * stride + max(k, q), cosine, sine)
+        first, second = _matrix_row(d, min(k, p)) + max(k, p), _matrix_row(d, min(k, q)) + max(k, q)
+        _turn(work, first * width, second * width, cosine, sine)
     if with_vectors:
-        for k in range(d):
-            _turn(work, (d + p) * stride + k, (d + q) * stride + k, cosine, sine)
-    return True
+        first, second = _vector_row(d, p), _vector_row(d, q)
+        if width == 1:
+            four = like[0], like[0], like[0], like[0]
+            cosines, sines = splat(lane(cosine, 0), four), splat(lane(sine, 0), four)
+            for k in range(0, d, 4):
+                _turn(work, first + k, second + k, cosines, sines)
+        else:
+            for k in range(d):
+                _turn(work, (first + k) * width, (second + k) * width, cosine, sine)
 
 
 @kernel
@@ -143,10 +188,19 @@ def rotate_rounds(
 ) -> bool:
     """Do some of a sweep's `d` rounds. False if nothing needed rotating."""
     rotated = False
-    for residue in range(first, stop):
-        for total in range(residue, 2 * d - 2, d):
-            for p in range(max(total - d + 1, 0), (total + 1) >> 1):
-                rotated |= _rotate(work, d, p, total - p, with_vectors, like)
+    for total in range(first, stop):
+        # The round's pairs sum to `total` or to `total + d`.
+        below = (total + 1) >> 1
+        pairs = below + ((d - total - 1) >> 1)
+        needed = False
+        for pair in range(pairs):
+            p = pair if pair < below else total + 1 + pair - below
+            needed |= _choose_rotation(work, d, p, total - p + d * (pair >= below), like)
+        if needed:
+            for pair in range(pairs):
+                p = pair if pair < below else total + 1 + pair - below
+                _apply_rotation(work, d, p, total - p + d * (pair >= below), with_vectors, like)
+        rotated |= needed
     return rotated
 
 
@@ -154,8 +208,8 @@ def rotate_rounds(
 def finish(work: Array, start: int, values: Array, vectors: Array, like: Any) -> None:
     """Write the lanes' ascending eigenvalues and, unless `vectors` is empty, their columns."""
     d, width, limits = values.shape[1], lanes(like), _limits(work)
-    stride = d | 1
-    ranks = 2 * d * stride
+    stride = _matrix_row(d, 1)
+    ranks = _vector_row(d, d + 1)
     for i in range(d):
         value, rank = _get(work, i * stride + i, like), splat(0, like)
         for j in range(i):
@@ -164,18 +218,20 @@ def finish(work: Array, start: int, values: Array, vectors: Array, like: Any) ->
             rank = where(value > _get(work, j * stride + j, like), rank + 1, rank)
         _put(work, ranks + i, rank)
         if vectors.size:
-            fix_sign(work, (d + i) * stride, d, limits.tie, like)
+            fix_sign(work, _vector_row(d, i), d, limits.tie, like)
     scale = _get(work, work_entries(d) - 2, like)
     for i in range(d):
         _put(work, i * stride + i, _get(work, i * stride + i, like) * (1 / limits.top) * scale)
-    for lane in range(min(width, len(values) - start)):
-        n = np.uintp(start + lane)
-        for i in range(d):
-            place = np.uintp(work[np.uintp((ranks + i) * width + lane)])
-            values[n, place] = work[np.uintp((i * stride + i) * width + lane)]
-            if vectors.size:
-                for k in range(d):
-                    vectors[n, k, place] = work[np.uintp(((d + i) * stride + k) * width + lane)]
+    count = min(width, len(values) - start)
+    for i in range(d):
+        places = work[(ranks + i) * width :]
+        for slot in range(count):
+            value = work[np.uintp((i * stride + i) * width + slot)]
+            values[np.uintp(start + slot), np.uintp(np.intp(places[slot]))] = value
+        for k in range(d if vectors.size else 0):
+            for slot in range(count):
+                entry = work[np.uintp((_vector_row(d, i) + k) * width + slot)]
+                vectors[np.uintp(start + slot), k, np.uintp(np.intp(places[slot]))] = entry
 
 
 @kernel
@@ -183,11 +239,11 @@ def first_fault(work: Array, d: int, like: Any) -> tuple[int, int]:
     """After `begin`: what is wrong with the first faulty matrix, and its lane."""
     width = lanes(like)
     base = (work_entries(d) - 2) * width
-    for lane in range(width):
-        if work[base + lane] == np.inf:
-            return NOT_FINITE, lane
-        if work[base + width + lane] > _limits(work).asymmetry:
-            return NOT_SYMMETRIC, lane
+    for slot in range(width):
+        if work[base + slot] == np.inf:
+            return NOT_FINITE, slot
+        if work[base + width + slot] > _limits(work).asymmetry:
+            return NOT_SYMMETRIC, slot
     return SOLVED, 0
 
 
@@ -207,9 +263,9 @@ def solve_batch(
     d = matrices.shape[1]
     for start in range(0, len(matrices), lanes(like)):
         begin(matrices, start, work, like)
-        status, lane = first_fault(work, d, like)
+        status, slot = first_fault(work, d, like)
         if status != SOLVED:
-            return status, start + lane
+            return status, start + slot
         if not _converge(work, d, vectors.size > 0, like):
             return NOT_CONVERGED, start
         finish(work, start, values, vectors, like)

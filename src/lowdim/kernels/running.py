@@ -10,6 +10,7 @@ import numpy as np
 
 from lowdim.kernels import moments as layout
 from lowdim.kernels._compile import allocating_kernel, inner, kernel
+from lowdim.kernels._simd import address
 from lowdim.kernels.jacobi import jacobi_eigh_into, work_entries
 from lowdim.kernels.moments import COUNT, MEAN, TOTALS, WEIGHT, Floats, feature_count
 from lowdim.kernels.tiled_moments import Workspace, add_rows, new_workspace
@@ -102,6 +103,8 @@ def moments_merge(moments: Floats, other: Floats) -> None:
     """Add the rows that `other`, a different array, summarises."""
     if _width(moments) != _width(other):
         raise ValueError("cannot merge moments with different numbers of columns")
+    if address(moments) == address(other):
+        raise ValueError("cannot merge moments into themselves; merge a copy")
     layout.pool_moments(moments, other)
 
 

@@ -25,7 +25,7 @@ from lowdim.kernels._simd import (
 from lowdim.kernels.tiles import Array
 
 PANEL_ROWS = 4
-_LOOK_AHEAD = 32
+_LOOK_AHEAD = 64
 
 
 @inner
@@ -36,13 +36,18 @@ def _both_ways(a: Any, sums: Any, weights: Any, xs: Any, ys: Any) -> Any:
 
 
 @inner
-def _panel(rows: Array, r: int, i: int, low: int, high: int, x: Array, y: Array, v: int) -> None:
+def _panel(
+    rows: Array, r: int, i: int, low: int, high: int, x: Array, y: Array, v: int, step: int
+) -> None:
     """Apply `rows[r:r + 4, low:high]`, rows i on of the matrix, and its mirror to two vectors."""
     s0 = s1 = s2 = s3 = splat(0, x), splat(0, x)
     w0, w1 = (x[v, i], x[v + 1, i]), (x[v, i + 1], x[v + 1, i + 1])
     w2, w3 = (x[v, i + 2], x[v + 1, i + 2]), (x[v, i + 3], x[v + 1, i + 3])
+    ahead = address(rows) + (r + step) * rows.strides[0]
     for j in range(low, high, lanes(x)):
         left = high - j
+        for k in range(PANEL_ROWS):
+            prefetch(ahead + k * rows.strides[0] + j * rows.itemsize)
         xs = load_first(x, (v, j), x, left), load_first(x, (v + 1, j), x, left)
         ys = load_first(y, (v, j), x, left), load_first(y, (v + 1, j), x, left)
         s0, ys = _both_ways(load_first(rows, (r, j), x, left), s0, w0, xs, ys)
@@ -57,18 +62,23 @@ def _panel(rows: Array, r: int, i: int, low: int, high: int, x: Array, y: Array,
 
 
 @kernel
-def add_triangle_product(rows: Array, first: int, x: Array, y: Array, upper: bool) -> None:
+def add_triangle_product(
+    rows: Array, first: int, x: Array, y: Array, upper: bool, backwards: bool
+) -> None:
     """Add to `y` the part of the product that comes from one triangle's rows from `first` on.
 
-    Each of `rows` is contiguous, and `x` and `y` have an even number of rows.
+    Each of `rows` is contiguous, and `x` and `y` have an even number of rows. Going
+    `backwards` every other time starts on the rows that are still in cache.
     """
     n = rows.shape[1]
-    for r in range(0, len(rows), PANEL_ROWS):
+    last = (len(rows) - 1) // PANEL_ROWS * PANEL_ROWS
+    step = -PANEL_ROWS if backwards else PANEL_ROWS
+    for r in range(last, -1, step) if backwards else range(0, last + 1, step):
         top, height = first + r, min(PANEL_ROWS, len(rows) - r)
         low, high = (top + height, n) if upper else (0, top)
         if height == PANEL_ROWS:
             for v in range(0, len(x), 2):
-                _panel(rows, r, top, low, high, x, y, v)
+                _panel(rows, r, top, low, high, x, y, v, step)
             low, high = top, top + height
         else:
             low, high = min(low, top), max(high, top + height)

@@ -12,6 +12,7 @@ from lowdim.sources.shard import Array
 
 _THREAD_ENTRIES = 4e5
 _CHUNK_ENTRIES = 2**16  # stays in cache between two products
+_CLEAN = 2e-14  # so small a departure from orthonormality is not worth a sweep
 
 
 def over_chunks(team: Team, shape: tuple[int, ...], work: Callable[[slice], Any]) -> Any:
@@ -66,6 +67,8 @@ def orthonormalize_last(
             coefficients[:, known:][:, sizes == 0] = 0
             first = 0
             continue
+        if first == 0 and abs(products - np.eye(count, len(vectors), known)).max() < _CLEAN:
+            return coefficients
         # What is left of the block's Gram matrix. Flooring its eigenvalues keeps the change of
         # basis invertible; rounding noise then fills the gap, and the next sweep cleans it.
         left, axes = np.linalg.eigh((before - along @ along.T) / np.outer(sizes, sizes))

@@ -20,11 +20,16 @@ _MOST_DEGREE = 100
 _MOST_GROWTH = math.log(1e6)
 
 
-def block_power(operator: Operator, goal: Goal, start: Array, random: np.random.Generator) -> Ritz:
-    """The wanted Ritz pairs. `start` has some rows more than are wanted, and is overwritten."""
+def block_power(
+    operator: Operator, goal: Goal, start: Array, most_rows: int, random: np.random.Generator
+) -> Ritz:
+    """The wanted Ritz pairs. `start` has some rows more than are wanted, and is overwritten.
+
+    A cluster wider than the block stalls it, so it may grow to `most_rows`.
+    """
     team, k, block, product = operator.team, goal.k, start, np.empty_like(start)
     lowest, highest = _spectrum_bounds(operator, random)
-    n_iter, degree, norm = BOUND_STEPS, 4, 0.0
+    n_iter, degree, norm, last_worst = BOUND_STEPS, 4, 0.0, np.inf
     while True:
         orthonormalize_last(team, block, len(block), random)
         operator.multiply(block, product)
@@ -51,6 +56,12 @@ def block_power(operator: Operator, goal: Goal, start: Array, random: np.random.
         steps = max(min(degree, int(_MOST_GROWTH / max(fastest - slowest, fastest / 2, 1e-9))), 1)
         block = _chebyshev(operator, block, product, centre, radius, steps)
         n_iter += steps - 1
+        worst = residuals[:k].max()
+        if degree == _MOST_DEGREE and worst > last_worst / 3 and len(block) < most_rows:
+            extra = min(len(block), most_rows - len(block))
+            block = np.vstack([block, random.standard_normal((extra, operator.size))])
+            product, worst = np.empty_like(block), np.inf
+        last_worst = worst
 
 
 def _spectrum_bounds(operator: Operator, random: np.random.Generator) -> tuple[float, float]:

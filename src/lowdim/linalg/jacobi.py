@@ -19,10 +19,10 @@ from lowdim.sources.shard import Array, check_dtype
 # Work is counted in d^3 for each matrix, plus this for its fixed costs.
 _MATRIX_WORK = 20
 _THREAD_WORK, _CALL_WORK = 2e5, 1e7
-# Small matrices wait on square roots, so several registers of them go side by side.
-_SMALL, _SMALL_REGISTERS = 9, 4
+# A rotation waits on square roots, so several registers of matrices go side by side.
+_REGISTERS = 4
 # One solve of more rows is so long that Python drives it, to hear Ctrl-C.
-_LARGE = 160
+_LARGE = 128
 
 
 class EighResult(NamedTuple):
@@ -97,14 +97,14 @@ def _batch_kernel(real: np.dtype[Any], lanes: int) -> tuple[Any, tuple[Any, ...]
 
 def _solve(matrices: Array, values: Array, columns: Array, batch_shape: tuple[int, ...]) -> None:
     (count, d), real = values.shape, values.dtype
-    lanes = VECTOR_BYTES // real.itemsize * (_SMALL_REGISTERS if d <= _SMALL else 1)
-    if 4 * count <= lanes or d > _LARGE // 2:
+    lanes = VECTOR_BYTES // real.itemsize * _REGISTERS
+    if 4 * count <= lanes or d > _LARGE:
         lanes = 1
     each = d**3 + _MATRIX_WORK
     groups = -(-count // lanes)
     threads = max(min(int(count * each / _THREAD_WORK), groups), 1)
     threads = threads if threads == 1 else min(threads, settings().thread_count())
-    step = lanes * max(int(_CALL_WORK / each / lanes), 1)
+    step = 1 if d > _LARGE else lanes * max(int(_CALL_WORK / each / lanes), 1)
 
     def lane(index: int, failed: threading.Event) -> None:
         work = aligned_zeros(jacobi.work_entries(d) * lanes, real)

@@ -31,7 +31,7 @@ class Operator(abc.ABC):
     dtype: np.dtype[Any]
     team: Team
     epsilon = EPSILON  # the relative precision of a product
-    block_size = 2  # how many vectors cost about as much as one
+    free_width = 1  # how many vectors a product takes at no extra cost
     in_memory = True
 
     @abc.abstractmethod
@@ -83,7 +83,7 @@ def _checked_size(shape: tuple[int, ...]) -> int:
 @functools.cache
 def _triangle_kernel(stored: np.dtype[Any]) -> Any:
     arguments = strided(kernel_dtype(stored)), types.intp, *[types.float64[:, ::1]] * 2
-    return compile_for(symmetric.add_triangle_product, *arguments, types.boolean)
+    return compile_for(symmetric.add_triangle_product, *arguments, types.boolean, types.boolean)
 
 
 class DenseOperator(Operator):
@@ -100,7 +100,8 @@ class DenseOperator(Operator):
             array = np.asarray(A.T if self._transposed else A)
             self._source = Source([ArrayShard(array, self._source.name)])
         self.in_memory = self._source.in_memory
-        self.block_size = 2 if self.in_memory else 8
+        self._backwards = False
+        self.free_width = 2 if self.in_memory else 8
         self._threads = int(
             min(max(self.size**2 / 2 / _THREAD_ENTRIES, 1), settings().thread_count())
         )
@@ -115,6 +116,7 @@ class DenseOperator(Operator):
 
     def multiply(self, x: Array, out: Array, upper: bool = True) -> None:
         n, kernel = self.size, _triangle_kernel(self.dtype)
+        self._backwards = not self._backwards
         even = np.vstack([x, x[:1]]) if len(x) % 2 else x
         # Equal areas of the triangle, or equal rows when whole rows have to be read.
         shares = np.linspace(0, 1, self._threads + 1)
@@ -128,7 +130,7 @@ class DenseOperator(Operator):
                 if failed.is_set():
                     raise Cancelled
                 rows = rows if rows.strides[1] == rows.itemsize else np.ascontiguousarray(rows)
-                kernel(as_kernel_input(rows), first, even, part, upper)
+                kernel(as_kernel_input(rows), first, even, part, upper, self._backwards)
             return part[: len(x)]
 
         out[...], *others = self.team.run(self._threads, lane)

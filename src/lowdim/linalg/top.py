@@ -225,19 +225,21 @@ def _iterate(
         if n <= max(width, BOUND_STEPS + 1):
             return _by_lapack(operator, goal)
         _check_memory(operator, 4 * width + BOUND_STEPS)
-        return block_power(operator, goal, block(width), random)
+        most = min(n, 8 * width, _affordable_vectors(operator) // 4)
+        return block_power(operator, goal, block(width), most, random)
 
     dense = isinstance(operator, DenseOperator) and operator.in_memory
     if method == "auto" and dense and n < 150 + 10 * k:
         return _by_lapack(operator, goal)
-    width, spent = max(min(max(operator.block_size, k // 16 * 2), k), len(guesses)), 0
+    width = max(min(k, 2), k // 16 * 2, len(guesses), operator.free_width)
+    spent = 0
     while True:
         fewest = k + max(k // 2, 4 * width, 8)
         if n < fewest + 2 * width:
             return _by_lapack(operator, goal)
         besides = 2 * k + (4 + 2 * settings().thread_count()) * width
         _check_memory(operator, fewest + besides)
-        affordable = settings().memory // (8 * n) // (1 if operator.in_memory else 2) - besides
+        affordable = _affordable_vectors(operator) - besides
         capacity = min(max(2 * k + 10 * width, 30), max(affordable, fewest), n - 2 * width)
         ritz = lanczos(
             operator,
@@ -258,6 +260,10 @@ def _may_lack_copies(ritz: Ritz, goal: Goal, width: int) -> bool:
     same = abs(values - values[:, None]) <= 1000 * goal.allowed(values, ritz.norm)
     is_last = abs(values - values[-1]) <= goal.allowed(values, ritz.norm)
     return bool(((same.sum(axis=1) >= width) & ~is_last).any())
+
+
+def _affordable_vectors(operator: Operator) -> int:
+    return settings().memory // (8 * operator.size) // (1 if operator.in_memory else 2)
 
 
 def _check_memory(operator: Operator, vectors: int) -> None:

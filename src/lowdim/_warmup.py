@@ -1,0 +1,47 @@
+"""Compile ahead, by running each feature on made-up data."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import scipy.sparse
+
+from lowdim import linalg
+from lowdim._config import config
+from lowdim.covariance import StreamingCovariance
+from lowdim.decomposition import PCA
+from lowdim.kernels._cache import saved_folder
+from lowdim.sources.shard import Array, check_dtype
+
+
+def warm_up(dtypes: Iterable[str]) -> str:
+    """Fill the kernel cache for input of these dtypes, and return its folder."""
+    kinds = [np.dtype(name) for name in dtypes]
+    for kind in kinds:
+        check_dtype(kind, "the data")
+    folder = saved_folder()
+    random = np.random.default_rng(0)
+    with config(memory="512MiB", threads=2, progress=False):
+        for kind in kinds:
+            X = random.uniform(-1, 100, (40_000, 40)).clip(0).astype(kind)
+            _reduce(X)
+            _solve(np.maximum(X[:40], X[:40].T))
+        PCA(1).fit(random.normal(size=(400, 400)))
+        linalg.jacobi_eigh(np.eye(200))
+    return str(folder)
+
+
+def _reduce(X: Array) -> None:
+    pca = PCA(2).fit(X)
+    for dtype in (None, np.float64):
+        pca.inverse_transform(pca.transform(X, dtype=dtype))
+    pca.reconstruction_error(X)
+    StreamingCovariance(halflife=1000).fit(X)
+    StreamingCovariance().fit(X[:3]).partial_fit(X[3]).remove(X[0]).covariance_  # noqa: B018
+
+
+def _solve(A: Array) -> None:
+    linalg.jacobi_eigh(A)
+    linalg.jacobi_eigh(np.broadcast_to(A[:3, :3], (100, 3, 3)))
+    for matrix in (A, scipy.sparse.csr_array(A.astype(np.promote_types(A.dtype, np.float32)))):
+        linalg.power_iteration(matrix, tol=0.5)
+        linalg.top_eigh(matrix, 3, method="lanczos")
