@@ -51,6 +51,44 @@ def reference_variances(X):
     return scipy.linalg.eigvalsh(scatter / (len(X) - 1))[::-1]
 
 
+def _response(X, true, rng):
+    signal = X[:, rng.choice(X.shape[1], true, replace=False)] @ rng.standard_normal(true)
+    y = signal + signal.std() / 3 * rng.standard_normal(len(signal))
+    return y - y.mean()
+
+
+def ar_regression(n, p, rho, true):
+    """Centred, Fortran-ordered AR(1) columns, and a response with a third as much noise as signal."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((p, n)).T
+    for j in range(1, p):
+        X[:, j] = rho * X[:, j - 1] + np.sqrt(1 - rho**2) * X[:, j]
+    X -= X.mean(axis=0)
+    return X, _response(X, true, rng)
+
+
+def text_regression(n, p, density):
+    """TF-IDF rows of unit length over Zipf-distributed words. 200 of the common words matter."""
+    rng, words = np.random.default_rng(0), int(1.1 * density * n * p)
+    frequencies = 1 / (np.arange(p) + 10)
+    places = rng.integers(n, size=words), rng.choice(p, words, p=frequencies / frequencies.sum())
+    X = scipy.sparse.csc_array((np.ones(words), np.array(places, np.int32)), shape=(n, p))
+    counts = np.diff(X.indptr)
+    X.data = (1 + np.log(X.data)) * np.repeat(1 + np.log(n / np.maximum(counts, 1)), counts)
+    X.data /= np.sqrt(np.bincount(X.indices, X.data**2, n))[X.indices]
+    return X, _response(X[:, : p // 40], min(200, p // 40), rng)
+
+
+def largest_gap(X, y, alphas, coefs, l1_ratio=1.0):
+    """The largest duality gap on a path, over y'y / n. The ridge term counts as extra rows."""
+    n, l1, l2 = len(y), alphas * l1_ratio, alphas * (1 - l1_ratio)
+    residuals = y[:, None] - X @ coefs
+    squares = (residuals**2).sum(axis=0) / n + l2 * (coefs**2).sum(axis=0)
+    shrink = np.minimum(1, l1 / abs(X.T @ residuals / n - l2 * coefs).max(axis=0))
+    duals = shrink * (y @ residuals) / n - shrink**2 * squares / 2
+    return float((squares / 2 + l1 * abs(coefs).sum(axis=0) - duals).max() / (y @ y / n))
+
+
 def symmetric_batch(count, d, dtype="float64"):
     matrices = np.random.default_rng(0).standard_normal((count, d, d), dtype)
     return matrices + matrices.transpose(0, 2, 1)

@@ -102,6 +102,42 @@ def tridiagonal(name):
     return np.diag(diagonal) + np.diag(beside[:-1], 1) + np.diag(beside[:-1], -1), values
 
 
+def regression(n, p, rho=0.5, seed=0, noise=0.5):
+    """Correlated columns of unlike means and sizes, and a sparse truth."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, p))
+    for j in range(1, p):
+        X[:, j] = rho * X[:, j - 1] + np.sqrt(1 - rho**2) * X[:, j]
+    y = X[:, :8] @ rng.standard_normal(min(p, 8)) + noise * rng.standard_normal(n) + 2
+    return X * rng.uniform(0.5, 3, p) + rng.uniform(-1, 1, p), y
+
+
+def duality_gap(X, y, coef, alpha, l1_ratio=1.0):
+    """Primal minus dual, over y'y / n, with the ridge term as extra rows of a lasso."""
+    n, l1, l2 = len(y), alpha * l1_ratio, alpha * (1 - l1_ratio)
+    residual = y - X @ coef
+    squares = residual @ residual / n + l2 * coef @ coef
+    shrink = min(1, l1 / (abs(X.T @ residual / n - l2 * coef).max() or 1e-300))
+    dual = shrink * (residual @ y) / n - shrink**2 * squares / 2
+    return (squares / 2 + l1 * abs(coef).sum() - dual) / (y @ y / n)
+
+
+def ridge(X, y, alpha, weights=None, intercept=True, standardize=False):
+    """By least squares on stacked rows. Returns the coefficients and the intercept."""
+    weights = np.ones(len(X)) if weights is None else weights
+    x_mean, y_mean = (np.average(a, axis=0, weights=weights) * intercept for a in (X, y))
+    scale = np.sqrt(covariance(X, weights, 0).diagonal()) ** standardize
+    roots, p = np.sqrt(weights), X.shape[1]
+    rows = np.vstack([(X - x_mean) / scale * roots[:, None], np.sqrt(alpha) * np.eye(p)])
+    targets = np.concatenate([((y - y_mean).T * roots).T, np.zeros((p, *y.shape[1:]))])
+    coef = scipy.linalg.lstsq(rows, targets, cond=1e-13)[0].T / scale
+    return coef, y_mean - coef @ x_mean
+
+
+def table(name):
+    return np.genfromtxt(DATA / name, delimiter=",", names=True, deletechars="")
+
+
 def layouts(X):
     """The same values in every memory layout."""
     spread = np.zeros((2 * len(X), 3 * X.shape[1]), X.dtype)

@@ -12,7 +12,7 @@ LAYERS = [
     {"_model"},
     {"_accumulator", "_sklearn", "linalg"},
     {"covariance"},
-    {"decomposition"},
+    {"decomposition", "linear_model"},
     {"_loading", "_warmup"},
     {"cli"},
     {"__init__", "__main__"},

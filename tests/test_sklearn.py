@@ -9,13 +9,17 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
+import lowdim.linear_model
 from lowdim import PCA
 
 IRIS, SPECIES = load_iris(return_X_y=True, as_frame=True)
+REGRESSORS = [name for name in lowdim.linear_model.__all__ if name[0].isupper()]
+MODELS = [PCA(), PCA(0.9, standardize=True, whiten=True), lowdim.RidgeCV(cv=3)]
+MODELS += [getattr(lowdim, name)() for name in REGRESSORS]
 
 
 @pytest.mark.filterwarnings("ignore:Estimator .* does not inherit")
-@pytest.mark.parametrize("model", [PCA(), PCA(0.9, standardize=True, whiten=True)], ids=repr)
+@pytest.mark.parametrize("model", MODELS, ids=repr)
 def test_check_estimator(model):
     results = estimator_checks.check_estimator(model, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 40

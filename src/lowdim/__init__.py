@@ -6,11 +6,21 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 __all__ = [
     "PCA",
+    "PCR",
     "ConvergenceWarning",
+    "ElasticNet",
+    "ElasticNetCV",
+    "Lasso",
+    "LassoCV",
+    "LinearRegression",
+    "Ridge",
+    "RidgeCV",
     "Source",
     "StreamingCovariance",
     "config",
+    "enet_path",
     "kernels",
+    "lasso_path",
     "linalg",
     "load",
     "scan",
@@ -24,10 +34,32 @@ if TYPE_CHECKING:
     from lowdim.covariance import StreamingCovariance
     from lowdim.decomposition import PCA
     from lowdim.linalg import ConvergenceWarning
+    from lowdim.linear_model import (
+        PCR,
+        ElasticNet,
+        ElasticNetCV,
+        Lasso,
+        LassoCV,
+        LinearRegression,
+        Ridge,
+        RidgeCV,
+        enet_path,
+        lasso_path,
+    )
     from lowdim.sources import Source, scan
 
 # Names load on first use, so that `lowdim --help` does not wait for Numba.
 _HOMES = {
+    "PCR": "linear_model",
+    "ElasticNet": "linear_model",
+    "ElasticNetCV": "linear_model",
+    "Lasso": "linear_model",
+    "LassoCV": "linear_model",
+    "LinearRegression": "linear_model",
+    "Ridge": "linear_model",
+    "RidgeCV": "linear_model",
+    "enet_path": "linear_model",
+    "lasso_path": "linear_model",
     "ConvergenceWarning": "linalg",
     "PCA": "decomposition",
     "Source": "sources",

@@ -11,8 +11,6 @@ from lowdim._model import FORMAT_VERSION, HEADER_KEY, Model
 from lowdim.sources.files import open_zip, read_npy_header
 from lowdim.sources.outputs import StrPath
 
-_CLASSES = ("PCA", "StreamingCovariance")
-
 
 def load(path: StrPath) -> Any:
     """Open a saved model or accumulator. Nothing in the file is unpickled or run."""
@@ -27,12 +25,17 @@ def load(path: StrPath) -> Any:
                 arrays[member.filename.removesuffix(".npy")] = np.lib.format.read_array(file)
     try:
         header = json.loads(str(arrays.pop(HEADER_KEY)))
-        if header["format"] <= FORMAT_VERSION and header["class"] in _CLASSES:
+        if header["format"] <= FORMAT_VERSION and _is_model(header["class"]):
             return _rebuild(header, arrays)
         origin = f"a {header['class']} in format {header['format']}, from {header['written_by']}"
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is a damaged model file: {error!r}") from None
     raise ValueError(f"{path} holds {origin}, which lowdim {lowdim.__version__} predates; upgrade")
+
+
+def _is_model(name: str) -> bool:
+    found = getattr(lowdim, name, None)
+    return isinstance(found, type) and issubclass(found, Model)
 
 
 def _rebuild(header: dict[str, Any], arrays: dict[str, Any]) -> Model:

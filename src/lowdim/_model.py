@@ -41,6 +41,10 @@ class Model:
     feature_names_in_: Array
     _inputs: frozenset[Path] = frozenset()
 
+    def _keep_params(self, arguments: dict[str, Any]) -> None:
+        """Store a long constructor's `locals()`."""
+        self.__dict__.update({name: arguments[name] for name in _defaults(type(self))})  # type: ignore[arg-type]
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments."""
         return {name: getattr(self, name) for name in _defaults(type(self))}  # type: ignore[arg-type]
@@ -140,6 +144,10 @@ def _describe_mismatch(known: list[str], given: list[str]) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
+    if isinstance(value, range) or hasattr(value, "to_numpy"):
+        return list(value)
+    if hasattr(value, "split"):  # a splitter cannot be rebuilt without running code from the file
+        return repr(value)
     raise TypeError(f"the parameter value {value!r} cannot be saved; use a number or a string")
 
 

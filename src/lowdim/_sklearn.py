@@ -1,6 +1,7 @@
-"""The scikit-learn protocol for transformers, spoken without importing scikit-learn."""
+"""The scikit-learn protocol, spoken without importing scikit-learn."""
 
 import sys
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -11,23 +12,47 @@ from lowdim.sources.shard import Array
 _CONTAINERS = ("default", "pandas", "polars")
 
 
-class Transformer(Model):
+class Estimator(Model):
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._is_fitted()
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import InputTags, Tags, TargetTags
+
+        return Tags(None, TargetTags(required=False), input_tags=InputTags(sparse=True))
+
+
+class Regressor(Estimator):
+    _several_targets = True
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import RegressorTags
+
+        tags = super().__sklearn_tags__()
+        tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        tags.target_tags.required, tags.target_tags.multi_output = True, self._several_targets
+        return tags
+
+
+def warn_of_column_vector() -> None:
+    exceptions = sys.modules.get("sklearn.exceptions")
+    category = exceptions.DataConversionWarning if exceptions else UserWarning
+    message = "A column-vector y was passed when a 1d array was expected; it is taken as 1-D"
+    warnings.warn(message, category, stacklevel=4)
+
+
+class Transformer(Estimator):
     _sklearn_output_config: dict[str, str] | None = None  # `sklearn.clone` copies this name
 
     def _output_count(self) -> int:
         raise NotImplementedError
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return self._is_fitted()
-
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import Tags, TargetTags, TransformerTags
+        from sklearn.utils import TransformerTags
 
-        return Tags(
-            estimator_type=None,
-            target_tags=TargetTags(required=False),
-            transformer_tags=TransformerTags(preserves_dtype=["float64", "float32"]),
-        )
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags = TransformerTags(preserves_dtype=["float64", "float32"])
+        return tags
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the output columns, such as `pca0` and `pca1`."""

@@ -10,6 +10,7 @@ from lowdim._config import config
 from lowdim.covariance import StreamingCovariance
 from lowdim.decomposition import PCA
 from lowdim.kernels._cache import saved_folder
+from lowdim.linear_model import LinearRegression, Ridge, lasso_path
 from lowdim.sources.shard import Array, check_dtype
 
 
@@ -27,6 +28,7 @@ def warm_up(dtypes: Iterable[str]) -> str:
             _solve(np.maximum(X[:40], X[:40].T))
         PCA(1).fit(random.normal(size=(400, 400)))
         linalg.jacobi_eigh(np.eye(200))
+        _regress()
     return str(folder)
 
 
@@ -42,6 +44,18 @@ def _reduce(X: Array) -> None:
 def _solve(A: Array) -> None:
     linalg.jacobi_eigh(A)
     linalg.jacobi_eigh(np.broadcast_to(A[:3, :3], (100, 3, 3)))
-    for matrix in (A, scipy.sparse.csr_array(A.astype(np.promote_types(A.dtype, np.float32)))):
+    sparse = scipy.sparse.csr_array(A.astype(np.promote_types(A.dtype, np.float32)))
+    long = sparse.copy()
+    long.indices, long.indptr = long.indices.astype(np.int64), long.indptr.astype(np.int64)
+    for matrix in (A, sparse, long):
         linalg.power_iteration(matrix, tol=0.5)
         linalg.top_eigh(matrix, 3, method="lanczos")
+
+
+def _regress() -> None:
+    """These work in float64 whatever the input."""
+    X = np.random.default_rng(0).normal(size=(40, 300))
+    LinearRegression(fit_intercept=False).fit(X.T, X[0] + X[1]).score(X.T, X[0])
+    for matrix in (X, scipy.sparse.csr_array(X)):
+        lasso_path(matrix, X[:, 0], alphas=5, eps=0.5)
+    Ridge().fit(np.tile(X.T, (10, 1)), np.tile(X[0], 10))

@@ -88,6 +88,8 @@ def test_shapes_and_values_are_checked():
         (kernels.jacobi_eigh, wide),
         (kernels.jacobi_eigh_into, square, row, wide, np.empty(999)),
         (kernels.jacobi_eigh_into, square, row, square, row),
+        (kernels.jacobi_eigh_into, square, row, square.astype(int), np.empty(999)),
+        (kernels.power_iteration_into, square, row.astype(int), square),
         (kernels.power_iteration, wide),
         (kernels.power_iteration_into, square, row, wide),
         (kernels.moments_update, moments, wide),
@@ -156,6 +158,8 @@ def test_the_buffer_forms_allocate_nothing(python):
             mean, values, vector, scores = np.empty(p), np.empty(p), np.zeros(p), np.empty(p)
             matrix, axes = np.empty((p, p)), np.empty((p, p))
             work, power_work = np.empty(k.pca_work_size(p)), np.empty((3, p))
+            coef, on_rows = np.zeros(p), k.elastic_net_workspace(len(X), p)
+            on_gram = k.elastic_net_gram_workspace(p)
             for _ in range(times):
                 k.moments_update_block(other, X, scratch)
                 k.moments_merge(moments, other)
@@ -168,6 +172,8 @@ def test_the_buffer_forms_allocate_nothing(python):
                 k.power_iteration_into(matrix, vector, power_work)
                 k.pca_from_moments_into(moments, values, axes, work)
                 k.project_rows_into(X[0], mean, axes, scores)
+                k.elastic_net_into(X, X[:, 0], coef, on_rows, 0.1)
+                k.elastic_net_gram_into(matrix, matrix[0], matrix[0, 0], coef, on_gram, 0.2)
                 if allocate:
                     mean = k.moments_mean(moments)
 

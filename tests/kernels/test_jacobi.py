@@ -125,6 +125,7 @@ def test_other_bad_input():
     A = np.eye(3)
     for args, message in [
         ({"A": np.ones((2, 3))}, "must have shape"),
+        ({"A": np.full((2, 2), 1e308)}, "overflow"),
         ({"A": A * 1j}, "Complex"),
         ({"A": A, "out": (np.empty(3), np.empty((3, 2)))}, "out must be"),
         ({"A": A, "out": (np.empty(3), A)}, "share memory"),

@@ -100,7 +100,7 @@ def test_a_dominant_negative_end_behind_a_cluster(method):
 
 
 @methods
-@pytest.mark.parametrize("scale", [1e160, 1e-160])
+@pytest.mark.parametrize("scale", [1e307, 1e160, 1e-160, 1e-300])
 def test_extreme_scales(method, scale):
     result = top_eigh(DECAYING * scale, 3, method=method)
     assert_allclose(result.eigenvalues / scale, np.arange(1, 4) ** -0.5)
@@ -125,6 +125,34 @@ def test_running_out_of_products_warns_with_the_residual(method):
         result = top_eigh(A, 3, method=method, max_iter=20)
     assert not result.converged
     assert result.n_iter == 20
+
+
+@methods
+@pytest.mark.parametrize("A", [np.ones((20, 20)), np.diag([2, -1] + [0] * 18)])
+def test_a_block_wider_than_the_rank(method, A):
+    for k in (1, 2, 3):
+        check(A, top_eigh(A, k, which="magnitude", method=method), "magnitude")
+
+
+@methods
+@pytest.mark.parametrize("largest", [1e4, 1e7])
+def test_one_eigenvalue_that_dwarfs_the_rest(method, largest):
+    A = with_eigenvalues(np.r_[largest, np.linspace(0, 1, 399)])
+    check(A, top_eigh(A, 3, method=method))
+
+
+def test_a_start_at_a_close_second_does_not_hide_the_first():
+    A = scipy.sparse.diags_array(np.r_[1, 1.3, np.linspace(0, 0.5, 998)] + 100)
+    assert_allclose(top_eigh(A, 1, start=np.eye(1000)[0]).eigenvalues, 101.3)
+    assert_allclose(power_iteration(np.diag([1, 1.01, 0.5]), start=[1, 0, 0]).eigenvalue, 1.01)
+
+
+def test_a_search_for_copies_that_is_cut_short_keeps_what_it_had():
+    A = scipy.sparse.diags_array(np.r_[[1.0] * 5, np.linspace(0, 0.5, 495)])
+    with pytest.warns(ConvergenceWarning):
+        result = top_eigh(A, 5, max_iter=30)
+    assert_allclose(result.eigenvalues[:2], 1)
+    assert result.n_iter == 30
 
 
 def test_results_repeat_to_the_bit():
@@ -180,7 +208,8 @@ def test_other_bad_input():
         (np.ones((3, 4)), {}, "square"),
         (aslinearoperator(np.triu(DECAYING)), {}, "not symmetric"),
         (aslinearoperator(DECAYING * np.nan), {}, "not finite"),
-        (malformed, {}, "row 7"),
+        (malformed, {}, "malformed"),
+        (np.full((2, 2), 1e308), {}, "overflow"),
         (DECAYING * 1j, {}, "Complex"),
         (DECAYING, {"k": 301}, "k must be"),
         (DECAYING, {"which": "LA"}, "which must"),

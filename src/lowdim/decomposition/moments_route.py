@@ -6,15 +6,12 @@ matrix is nearly diagonal and its rounding errors are relative to each variance.
 the level. The full pass then checks its own error, and is redone a level higher if need be.
 """
 
-import contextlib
 import warnings
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
-from lowdim._config import settings
 from lowdim.decomposition.spectrum import (
     EPSILON,
     SINGLE_EPSILON,
@@ -31,7 +28,7 @@ from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap, working_dtype
 from lowdim.passes.moments import Method, fold_blocks, gather_moments, moments_bytes, plan_moments
 from lowdim.passes.summary import Moments
 from lowdim.passes.sweep import NotRepresentable, Plan
-from lowdim.passes.threads import blas_threads
+from lowdim.passes.threads import solver_threads
 from lowdim.sources import Source
 from lowdim.sources.shard import Array
 
@@ -68,16 +65,6 @@ def _plan(source: Source, method: Method, request: Request) -> Plan:
     p = source.shape[1]
     solve_bytes = solve_memory(p, _may_rotate(request))
     return plan_moments(source, method, solve_bytes - 2 * moments_bytes(p))
-
-
-@contextlib.contextmanager
-def solver_threads(n_features: int) -> Iterator[None]:
-    """Keep LAPACK to our threads. Below 1,000 columns, waking its pool gains next to nothing."""
-    if n_features <= 32:
-        yield
-        return
-    with blas_threads(1 if n_features < 1000 else settings().thread_count()):
-        yield
 
 
 def fit_moments(source: Source, request: Request) -> Fit:

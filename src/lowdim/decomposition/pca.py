@@ -15,12 +15,12 @@ from lowdim.decomposition.moments_route import (
     fit_moments,
     is_accurate,
     solve_memory,
-    solver_threads,
 )
 from lowdim.decomposition.spectrum import EPSILON, Request, Spectrum, solve
 from lowdim.linalg import ConvergenceWarning
 from lowdim.passes.affine import AffineMap, precision_for, working_dtype
 from lowdim.passes.sweep import require_memory
+from lowdim.passes.threads import solver_threads
 from lowdim.passes.weights import ONES
 from lowdim.sources import Source, as_source
 from lowdim.sources.outputs import make_output

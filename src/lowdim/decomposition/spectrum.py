@@ -1,5 +1,6 @@
 """From moments to principal components, with an estimate of each variance's error."""
 
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import scipy.linalg
 from scipy.linalg import lapack
 
 from lowdim.kernels._signs import fix_signs
-from lowdim.linalg import jacobi_eigh, top_eigh
+from lowdim.linalg import ConvergenceWarning, jacobi_eigh
 from lowdim.linalg.top import find_top, leading_eigenpairs
 from lowdim.passes.summary import Moments
 from lowdim.sources.shard import Array
@@ -126,7 +127,10 @@ def _from_matrix(
     if request.solver == "power":
         k = min(8, size) if isinstance(request.n_components, float) else count
         while True:
-            top = top_eigh(matrix, k, method="power", tol=1e-12, random_state=request.seed)
+            top = find_top(matrix, k, "largest", "power", 1e-12, None, 10_000, request.seed)
+            if not top.converged:
+                message = f"power iteration stopped at a residual of {top.residuals.max():.1e}"
+                warnings.warn(f"{message}; use solver='auto'", ConvergenceWarning, stacklevel=5)
             if k >= count or wanted(top.eigenvalues) <= k:
                 return top.eigenvalues, top.eigenvectors.T
             k = min(2 * k, count)

@@ -8,6 +8,14 @@ from lowdim.kernels.jacobi import jacobi_eigh, jacobi_eigh_into, jacobi_work_siz
 from lowdim.kernels.moments import moments_shape
 from lowdim.kernels.power import power_iteration, power_iteration_into
 from lowdim.kernels.projection import project_rows, project_rows_into
+from lowdim.kernels.regression import (
+    elastic_net,
+    elastic_net_gram,
+    elastic_net_gram_into,
+    elastic_net_gram_workspace,
+    elastic_net_into,
+    elastic_net_workspace,
+)
 from lowdim.kernels.running import (
     moments_count,
     moments_covariance,
@@ -27,6 +35,12 @@ from lowdim.kernels.running import (
 )
 
 __all__ = [
+    "elastic_net",
+    "elastic_net_gram",
+    "elastic_net_gram_into",
+    "elastic_net_gram_workspace",
+    "elastic_net_into",
+    "elastic_net_workspace",
     "jacobi_eigh",
     "jacobi_eigh_into",
     "jacobi_work_size",

@@ -1,4 +1,4 @@
-"""SciPy's BLAS from kernels, called by symbol name so that the callers can be cached."""
+"""SciPy's BLAS and LAPACK from kernels, called by symbol name so that callers can be cached."""
 
 from typing import Any
 
@@ -10,14 +10,14 @@ from numba.extending import get_cython_function_address, intrinsic
 from lowdim.kernels._simd import call
 
 
-def blas(name: str) -> Any:
-    """Make an intrinsic that calls a real BLAS routine with a tuple of its Fortran arguments.
+def blas(name: str, library: str = "blas") -> Any:
+    """Make an intrinsic that calls a real routine with a tuple of its Fortran arguments.
 
     Arrays pass their first element's address, and the first one's dtype picks the precision.
     Characters pass as `ord("U")`, and floats take the arrays' precision.
     """
     for prefix in "sd":
-        pointer = get_cython_function_address("scipy.linalg.cython_blas", prefix + name)
+        pointer = get_cython_function_address(f"scipy.linalg.cython_{library}", prefix + name)
         binding.add_symbol(f"lowdim_{prefix}{name}", pointer)
 
     @intrinsic

@@ -30,10 +30,11 @@ from lowdim.kernels._simd import (
     where,
     with_sign,
 )
+from lowdim.kernels.projection import require_floats
 from lowdim.kernels.tiles import Array
 
 MOST_SWEEPS = 60
-SOLVED, NOT_FINITE, NOT_SYMMETRIC, NOT_CONVERGED = range(4)
+SOLVED, NOT_FINITE, NOT_SYMMETRIC, NOT_CONVERGED, OVERFLOW = range(5)
 
 
 class Eigh(NamedTuple):
@@ -269,6 +270,9 @@ def solve_batch(
         if not _converge(work, d, vectors.size > 0, like):
             return NOT_CONVERGED, start
         finish(work, start, values, vectors, like)
+        for n in range(start, min(start + lanes(like), len(values))):
+            if values[n, 0] == -np.inf or values[n, d - 1] == np.inf:
+                return OVERFLOW, n
     return SOLVED, 0
 
 
@@ -292,6 +296,8 @@ def jacobi_eigh_into(A: Array, eigenvalues: Array, eigenvectors: Array, work: Ar
         raise ValueError("jacobi_eigh: eigenvalues must have shape (d,), and eigenvectors (d, d)")
     if len(work) < work_entries(d) or work.strides[0] != work.itemsize:
         raise ValueError("jacobi_eigh: work must be contiguous and jacobi_work_size(d) long")
+    require_floats(eigenvalues)
+    require_floats(eigenvectors)
     like, start = (work[0],), np.intp(0)
     begin(A[None], start, work, like)
     converged = _converge(work, d, eigenvectors.size > 0, like)

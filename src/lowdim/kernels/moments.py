@@ -104,8 +104,21 @@ def pool_means(moments: Floats, weight: Any) -> Any:
 def _pool(moments: Floats, weight: Any) -> None:
     """Pool the means as `pool_means`, and add the d d' term to the scatter."""
     factor = pool_means(moments, weight)
-    if factor[0] == 0:
-        return
+    if factor[0] != 0:
+        _add_outer(moments, factor)
+
+
+@kernel
+def uncentre(moments: Floats) -> None:
+    """Make the scatter that about the origin, and the mean zero."""
+    for j in range(feature_count(moments)):
+        moments[DELTA, j], moments[DELTA_LOW, j] = moments[MEAN, j], moments[MEAN_LOW, j]
+        moments[MEAN, j] = moments[MEAN_LOW, j] = 0.0
+    _add_outer(moments, (moments[TOTALS, WEIGHT], moments[TOTALS, WEIGHT_LOW]))
+
+
+@inner
+def _add_outer(moments: Floats, factor: Any) -> None:
     p = feature_count(moments)
     for i in range(p):
         delta = moments[DELTA, i]

@@ -17,7 +17,7 @@ import numpy as np
 
 from lowdim.kernels._compile import allocating_kernel, inner, kernel
 from lowdim.kernels._signs import fix_sign
-from lowdim.kernels.projection import centred_dot
+from lowdim.kernels.projection import centred_dot, require_floats
 from lowdim.kernels.tiles import Array
 
 # Rows of the work array.
@@ -56,8 +56,11 @@ def _scale(x: Array, divisor: float) -> None:
 
 @kernel
 def start_noise(tol: float, d: int) -> float:
-    """How much noise to mix into a warm start, so that a larger eigenvalue cannot hide from it."""
-    return min(100 * tol * math.sqrt(d), 0.1)
+    """How much noise to mix into a warm start, so that a larger eigenvalue cannot hide from it.
+
+    One that is larger by more than about sqrt(tol) then leaves a residual above `tol`.
+    """
+    return min(math.sqrt(max(tol, 1e-14) * d), 0.1)
 
 
 @kernel
@@ -117,6 +120,8 @@ def power_iteration_into(
         raise ValueError("power_iteration: A must be square and not empty")
     if len(vector) != d or work.shape != (3, d) or work.strides[1] != 8 or work.itemsize != 8:
         raise ValueError("power_iteration: needs a vector of shape (d,) and float64 work of (3, d)")
+    require_floats(vector)
+    require_floats(work)
     power_begin(vector, tol, work)
     value, residual, step, done = 0.0, 0.0, 0, False
     while not done:

@@ -12,7 +12,7 @@ from lowdim.kernels._cpu import VECTOR_BYTES
 from lowdim.kernels._simd import lane_sum, load, multiply_add, splat
 from lowdim.kernels.tiles import Array
 
-_LANES = VECTOR_BYTES // 8
+_LANES = VECTOR_BYTES // 4  # two registers, to hide the additions' latency
 _FLOAT64_VECTOR = (0.0,) * _LANES
 
 
@@ -39,6 +39,12 @@ def centred_dot(x: Array, mean: Any, y: Array) -> float:
     return total
 
 
+@inner
+def require_floats(out: Array) -> None:
+    if out.dtype.type(0.5) != 0.5:
+        raise ValueError("an array that receives results must be float32 or float64")
+
+
 @kernel
 def project_rows_into(X: Array, mean: Array, components: Array, out: Array) -> None:
     """`project_rows` into `out`, which must not overlap `X`."""
@@ -46,6 +52,7 @@ def project_rows_into(X: Array, mean: Array, components: Array, out: Array) -> N
         raise ValueError("project_rows: X, mean and components must have the same columns")
     if out.shape[:-1] != X.shape[:-1] or out.shape[-1] != len(components):
         raise ValueError("project_rows: out must have X's rows and a column for each component")
+    require_floats(out)
     for row in np.ndindex(X.shape[:-1]):
         for k in range(len(components)):
             out[row][k] = centred_dot(X[row], mean, components[k])

@@ -13,6 +13,7 @@ from lowdim.kernels._compile import allocating_kernel, inner, kernel
 from lowdim.kernels._simd import address
 from lowdim.kernels.jacobi import jacobi_eigh_into, work_entries
 from lowdim.kernels.moments import COUNT, MEAN, TOTALS, WEIGHT, Floats, feature_count
+from lowdim.kernels.projection import require_floats
 from lowdim.kernels.tiled_moments import Workspace, add_rows, new_workspace
 from lowdim.kernels.tiles import Array
 
@@ -129,6 +130,7 @@ def moments_mean_into(moments: Floats, out: Array) -> None:
     """`moments_mean` into `out`."""
     if len(out) != _width(moments):
         raise ValueError("out must have one entry for each column")
+    require_floats(out)
     for j in range(len(out)):
         out[j] = moments[MEAN, j] if moments[TOTALS, WEIGHT] > 0 else np.nan
 
@@ -147,6 +149,7 @@ def moments_covariance_into(moments: Floats, out: Array, ddof: float = 1.0) -> N
     p = _width(moments)
     if out.shape != (p, p):
         raise ValueError("out must have a row and a column for each column of the data")
+    require_floats(out)
     divisor = layout.divisor(moments, ddof)
     if divisor > 0:
         layout.read_scatter(moments, divisor, out)
@@ -178,6 +181,8 @@ def pca_from_moments_into(
         raise ValueError("pca_from_moments: needs k <= p variances, and components of shape (k, p)")
     if len(work) < pca_work_size(p):
         raise ValueError("pca_from_moments: work must be pca_work_size(p) long")
+    require_floats(variances)
+    require_floats(components)
     values, matrix = work[:p], work[p : p + p * p].reshape(p, p)
     moments_covariance_into(moments, matrix, 1.0)
     if standardize:

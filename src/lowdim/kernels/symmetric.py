@@ -115,18 +115,3 @@ def sparse_product(matrix: Any, start: int, stop: int, packed: Array, y: Array, 
             sums = multiply_add(load(packed, (indices[k], 0), like), data[k], sums)
         for v in range(min(lanes(like), len(y))):
             y[v, np.uintp(i)] = lane(sums, v)
-
-
-@kernel
-def first_bad_row(matrix: Any, columns: int) -> int:
-    """The first row of a CSR matrix whose pointers or indices lie outside it, or -1."""
-    indptr, indices, data = matrix
-    for i in range(len(indptr) - 1):
-        if not 0 <= indptr[i] <= indptr[i + 1] <= min(len(indices), len(data)):
-            return i
-        inside = True
-        for k in range(indptr[i], indptr[i + 1]):
-            inside &= 0 <= indices[np.uintp(k)] < columns
-        if not inside:
-            return i
-    return -1

@@ -57,6 +57,7 @@ def orthonormalize_last(
     known = len(vectors) - count
     block, coefficients = vectors[known:], np.eye(count, len(vectors), known)
     first = max(known - recent, 0) if recent else 0
+    was_dependent = False
     while True:
         span = vectors[first:]
         products = inner_products(team, span, block).T
@@ -77,6 +78,10 @@ def orthonormalize_last(
         combine(team, np.hstack([-change @ along, change]), span, block)
         coefficients[:, first:known] += coefficients[:, known:] @ along
         coefficients[:, known:] = coefficients[:, known:] @ (axes * sizes[:, None] * lengths)
+        if left[0] < 1e-13:
+            if was_dependent:  # even the noise was dependent, so nothing of these rows is left
+                block[left < 1e-13] = 0
+            was_dependent = not was_dependent
         if first == 0 and left[0] > 0.1:
             return coefficients
         first = 0

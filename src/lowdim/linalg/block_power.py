@@ -42,19 +42,26 @@ def block_power(
         residuals = np.array(
             [np.linalg.norm(y - v * x) for v, x, y in zip(values, block, product, strict=True)]
         )
-        lowest, highest = min(lowest, *(values - residuals)), max(highest, *(values + residuals))
+        # A value past a bound shows that the bound was wrong.
+        lowest = (values - residuals)[values < lowest].min(initial=lowest)
+        highest = (values + residuals)[values > highest].max(initial=highest)
         norm = max(norm, -lowest, highest)
-        if (residuals <= 0.9 * goal.allowed(values, norm))[:k].all() or n_iter >= goal.max_iter:
+        settled = residuals <= 0.9 * goal.allowed(values, norm)
+        if settled[:k].all() or n_iter >= goal.max_iter:
             return Ritz(values[:k], block[:k].copy(), norm, n_iter)
 
+        # Converged vectors are set aside, lest their eigenvalues limit the degree for the rest.
+        locked = int(np.argmin(settled))
         degree = min(degree * 3 // 2, _MOST_DEGREE, goal.max_iter - n_iter)
         low, high = _unwanted_interval(values, goal, lowest, highest, degree)
         centre, radius = (high + low) / 2, max((high - low) / 2, goal.floor * norm)
         fastest, slowest = (
-            math.acosh(max(abs(v - centre) / radius, 1)) for v in (values[0], values[k - 1])
+            math.acosh(max(abs(v - centre) / radius, 1)) for v in (values[locked], values[k - 1])
         )
         steps = max(min(degree, int(_MOST_GROWTH / max(fastest - slowest, fastest / 2, 1e-9))), 1)
-        block = _chebyshev(operator, block, product, centre, radius, steps)
+        block[locked:] = _chebyshev(
+            operator, block[:locked], block[locked:], product[locked:], centre, radius, steps
+        )
         n_iter += steps - 1
         worst = residuals[:k].max()
         if degree == _MOST_DEGREE and worst > last_worst / 3 and len(block) < most_rows:
@@ -85,13 +92,21 @@ def _unwanted_interval(
 
 
 def _chebyshev(
-    operator: Operator, block: Array, product: Array, centre: float, radius: float, degree: int
+    operator: Operator,
+    locked: Array,
+    block: Array,
+    product: Array,
+    centre: float,
+    radius: float,
+    degree: int,
 ) -> Array:
-    """T_degree((A - centre) / radius) times the block, given its `product` with A."""
+    """T_degree((A - centre) / radius) times the block, given its `product`, away from `locked`."""
     previous, current = block, (product - centre * block) / radius
     for _ in range(degree - 1):
         operator.multiply(current, product)
         for before, now, image in zip(previous, current, product, strict=True):
             before[...] = (image - centre * now) * (2 / radius) - before
+        if len(locked):
+            previous -= inner_products(operator.team, locked, previous).T @ locked
         previous, current = current, previous
     return current

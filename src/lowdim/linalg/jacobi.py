@@ -67,6 +67,8 @@ def jacobi_eigh(A: Any, *, vectors: bool = True, out: Any = None) -> Any:
 
 
 def as_real_array(values: Any, name: str) -> Array:
+    if hasattr(values, "toarray"):
+        raise TypeError(f"{name} must be dense; use toarray()")
     check_unmasked(values, name)
     array = np.asarray(values)
     check_dtype(array.dtype, name)
@@ -140,7 +142,7 @@ def _solve_large(
             rotated |= jacobi.rotate_rounds(work, d, turn, turn + 1, columns.size > 0, like)
         if not rotated:
             jacobi.finish(work, 0, values, columns, like)
-            return jacobi.SOLVED
+            return jacobi.SOLVED if np.isfinite(values).all() else jacobi.OVERFLOW
     return jacobi.NOT_CONVERGED
 
 
@@ -149,6 +151,8 @@ def _fault(status: int, matrix: Array, index: int, batch_shape: tuple[int, ...])
     name = f"A[{place}]" if batch_shape else "A"
     if status == jacobi.NOT_CONVERGED:
         return np.linalg.LinAlgError(f"Jacobi's method did not converge, from {name} on")
+    if status == jacobi.OVERFLOW:
+        return ValueError(f"the eigenvalues of {name} overflow its dtype; scale it down")
     return matrix_fault(name, matrix, matrix.T)
 
 

@@ -33,6 +33,7 @@ class Ritz(NamedTuple):
     vectors: Array  # rows
     norm: float  # the largest magnitude seen, which estimates the matrix's norm
     n_iter: int
+    is_complete: bool = True  # False if a repeated value may have copies that were not sought
 
 
 class Krylov:

@@ -18,7 +18,7 @@ from lowdim.linalg.jacobi import matrix_fault
 from lowdim.passes.sweep import Cost, plan_sweep
 from lowdim.passes.threads import Cancelled, Team
 from lowdim.sources import Source, as_source
-from lowdim.sources.arrays import ArrayShard
+from lowdim.sources.arrays import ArrayShard, checked_sparse
 from lowdim.sources.shard import Array, check_dtype
 
 EPSILON = 2.0**-52
@@ -171,17 +171,9 @@ class SparseOperator(Operator):
     def __init__(self, A: Any) -> None:
         self.size, self.dtype = _checked_size(A.shape), A.dtype
         check_dtype(A.dtype, "A")
-        self._transposed = A.format == "csc"
-        A = A if A.format in ("csr", "csc") else A.tocsr()
+        self._transposed, A = A.format == "csc", checked_sparse(A, "A")
         data = A.data if A.dtype.char == "f" else A.data.astype(np.float64, copy=False)
         self._arrays = tuple(map(np.ascontiguousarray, (A.indptr, A.indices, data)))
-        malformed = len(A.indptr) != self.size + 1
-        row = 0 if malformed else symmetric.first_bad_row(self._arrays, self.size)
-        if row >= 0:
-            line = "column" if self._transposed else "row"
-            raise ValueError(
-                f"A is malformed: the pointers or indices of {line} {row} are out of range"
-            )
         work = A.indptr[-1] + self.size
         threads = int(min(max(4 * work / _THREAD_ENTRIES, 1), settings().thread_count()))
         even = np.searchsorted(A.indptr, np.arange(1, threads) * (A.indptr[-1] / threads))

@@ -26,7 +26,7 @@ def project(X: Any, basis: Any, *, out: Any = None, dtype: Any = None) -> Array:
     if (
         isinstance(X, np.ndarray | list | tuple)
         and len(X)
-        and isinstance(X[0], np.number | int | float)
+        and isinstance(X[0], np.number | np.bool_ | int | float)
     ):
         rows_out = out[None] if isinstance(out, np.ndarray) else out
         return project(np.asanyarray(X)[None], basis, out=rows_out, dtype=dtype)[0]

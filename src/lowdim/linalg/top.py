@@ -63,7 +63,7 @@ def top_eigh(
     start : array of shape (n,) or (n, j), optional
         Approximate eigenvectors, such as those of a nearby matrix.
     max_iter : int
-        The most products with a block of vectors. If that is too few, it warns.
+        Stop, and warn, after this many products with a block of vectors.
 
     Returns
     -------
@@ -75,7 +75,7 @@ def top_eigh(
     """
     result = find_top(A, k, which, method, tol, start, max_iter, random_state)
     if not result.converged:
-        _warn("top_eigh", result.residuals.max(), result.n_iter, "Raise max_iter or tol.")
+        _warn("top_eigh", result.residuals.max(), result.n_iter, "Allow more, or loosen tol.")
     return result
 
 
@@ -109,8 +109,10 @@ def find_top(
                 for w, x, y in zip(ritz.values, ritz.vectors, gaps, strict=True)
             ]
         )
-    converged = bool((residuals <= goal.allowed(ritz.values, ritz.norm)).all())
+    converged = ritz.is_complete and bool((residuals <= goal.allowed(ritz.values, ritz.norm)).all())
     unit = getattr(operator, "unit", 1.0)
+    if float(abs(ritz.values).max()) * unit == math.inf:
+        raise ValueError("the eigenvalues of A overflow float64; scale it down")
     return TopEigenpairs(
         ritz.values * unit, ritz.vectors.T, residuals * unit, converged, ritz.n_iter
     )
@@ -121,9 +123,9 @@ def power_iteration(
 ) -> Eigenpair:
     """The eigenpair of largest magnitude, by power iteration with momentum.
 
-    It keeps three vectors, and stops when the residual is within `tol * |eigenvalue|`. It cannot
-    converge if the two largest magnitudes tie with opposite signs; `top_eigh` can, and needs fewer
-    products. The parameters are those of `top_eigh`.
+    It keeps three vectors, and stops when the residual is within `tol * |eigenvalue|`, or is the
+    product's rounding. It cannot converge if the two largest magnitudes tie with opposite signs;
+    `top_eigh` can, and needs fewer products. The parameters are those of `top_eigh`.
 
     Returns
     -------
@@ -202,8 +204,9 @@ class _Scaled(Operator):
         return matrix if moderate else cls(matrix, 2.0 ** math.floor(math.log2(size)))
 
     def multiply(self, x: Array, out: Array) -> None:
-        self._matrix.multiply(x, out)
-        out /= self.unit
+        half = 2.0 ** (math.log2(self.unit) // 2)  # on both sides, so that neither leaves the range
+        self._matrix.multiply(x / half, out)
+        out /= self.unit / half
 
     def _fault(self) -> Exception:
         return self._matrix._fault()
@@ -232,7 +235,7 @@ def _iterate(
     if method == "auto" and dense and n < 150 + 10 * k:
         return _by_lapack(operator, goal)
     width = max(min(k, 2), k // 16 * 2, len(guesses), operator.free_width)
-    spent = 0
+    spent, narrower = 0, None
     while True:
         fewest = k + max(k // 2, 4 * width, 8)
         if n < fewest + 2 * width:
@@ -241,17 +244,17 @@ def _iterate(
         _check_memory(operator, fewest + besides)
         affordable = _affordable_vectors(operator) - besides
         capacity = min(max(2 * k + 10 * width, 30), max(affordable, fewest), n - 2 * width)
-        ritz = lanczos(
-            operator,
-            goal._replace(max_iter=max(goal.max_iter - spent, 1)),
-            block(width),
-            capacity,
-            random,
-        )
+        rest = goal._replace(max_iter=goal.max_iter - spent)
+        ritz = lanczos(operator, rest, block(width), capacity, random)
         spent += ritz.n_iter
-        if width >= k or not _may_lack_copies(ritz, goal, width):
+        if spent >= goal.max_iter:
+            return (narrower or ritz)._replace(
+                n_iter=spent,
+                is_complete=narrower is None and not _may_lack_copies(ritz, goal, width),
+            )
+        if not _may_lack_copies(ritz, goal, width):
             return ritz._replace(n_iter=spent)
-        width = min(4 * width, k)
+        narrower, width = ritz, min(4 * width, k)
 
 
 def _may_lack_copies(ritz: Ritz, goal: Goal, width: int) -> bool:
@@ -259,7 +262,7 @@ def _may_lack_copies(ritz: Ritz, goal: Goal, width: int) -> bool:
     values = ritz.values
     same = abs(values - values[:, None]) <= 1000 * goal.allowed(values, ritz.norm)
     is_last = abs(values - values[-1]) <= goal.allowed(values, ritz.norm)
-    return bool(((same.sum(axis=1) >= width) & ~is_last).any())
+    return width < goal.k and bool(((same.sum(axis=1) >= width) & ~is_last).any())
 
 
 def _affordable_vectors(operator: Operator) -> int:

@@ -34,6 +34,7 @@ class Method(NamedTuple):
     rotation: AffineMap | None = None  # applied to the rows first
     row_by_row: bool = False  # double-double products, which removal can undo
     weighted: bool = False
+    groups: int = 1  # how many sets of moments the rows are shared among
     decay: float = 1.0  # what each row multiplies the weights before it by
 
 
@@ -44,7 +45,7 @@ def moments_bytes(n_features: int) -> int:
 def plan_moments(source: Source, method: Method, shared_bytes: int = 0) -> Plan:
     """Plan a pass, or refuse it. `shared_bytes` is what the caller holds meanwhile."""
     p = source.shape[1]
-    matrices = 2 if REGISTER_BLOCKS else 3
+    matrices = method.groups + (1 if REGISTER_BLOCKS else 2)
     cost = Cost(
         row_work=p * p * (16 if method.row_by_row else 0.5 if method.single else 1),
         lane_bytes=matrices * moments_bytes(p) + 8 * _SCRATCH_ROWS * (p + 32),
@@ -59,6 +60,8 @@ def plan_moments(source: Source, method: Method, shared_bytes: int = 0) -> Plan:
     elif method.row_by_row or method.weighted or method.decay != 1:
         lane_bytes = cost.lane_bytes + method.weighted * Mapping.resident_bytes
         cost = cost._replace(row_bytes=8 * p * method.row_by_row + 48, lane_bytes=lane_bytes)
+    if method.groups > 1:
+        cost = cost._replace(row_bytes=cost.row_bytes + 8 * p + 32)
     return plan_sweep(source, cost, f"The covariance matrix of {p:,} columns")
 
 
@@ -80,7 +83,7 @@ def fold_blocks(
 ) -> Moments:
     """The moments of some of the source's blocks, on this thread."""
     moments = Moments.empty(source.shape[1])
-    add = _adder(source, method, block_rows, weighted=weights.given or method.decay != 1)
+    add = new_adder(source, method, block_rows, weighted=weights.given or method.decay != 1)
     for first, rows in blocks:
         shares = given = weights.block(first, len(rows))
         if method.decay != 1:
@@ -96,7 +99,7 @@ def fold_blocks(
     return moments
 
 
-def _adder(source: Source, method: Method, block_rows: int, weighted: bool) -> Adder:
+def new_adder(source: Source, method: Method, block_rows: int, weighted: bool) -> Adder:
     """One thread's function that adds a block with its weights, and tells if it was finite."""
     p, stored = source.shape[1], source.dtype
     if method.row_by_row:

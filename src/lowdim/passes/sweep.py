@@ -88,7 +88,8 @@ def plan_sweep(source: Source, cost: Cost, job: str, remedy: str = "") -> Plan:
 
 def sweep(source: Source, plan: Plan, lane: Callable[[Blocks], T], label: str) -> list[T]:
     """Call `lane` on each stretch's `(first_row, rows)` blocks. Returns the results in order."""
-    with _progress(source, plan, label) as advance:
+    several_blocks = len(source) > plan.lanes * plan.block_rows or len(source.shards) > 1
+    with progress(source, label, several_blocks) as advance:
 
         def blocks(index: int, failed: threading.Event) -> Blocks:
             start, stop = (len(source) * i // plan.lanes for i in (index, index + 1))
@@ -106,9 +107,9 @@ def sweep(source: Source, plan: Plan, lane: Callable[[Blocks], T], label: str) -
 
 
 @contextlib.contextmanager
-def _progress(source: Source, plan: Plan, label: str) -> Iterator[Callable[[int], Any]]:
+def progress(source: Source, label: str, several_blocks: bool) -> Iterator[Callable[[int], Any]]:
+    """Yield the function that reports bytes done, to a bar if one is wanted."""
     wanted = settings().progress
-    several_blocks = len(source) > plan.lanes * plan.block_rows or len(source.shards) > 1
     if not (wanted or (wanted is None and several_blocks and sys.stderr and sys.stderr.isatty())):
         yield lambda _: None
         return

@@ -6,11 +6,12 @@ import functools
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from lowdim._config import settings
 from lowdim.kernels._cpu import REGISTER_BLOCKS
 
 T = TypeVar("T")
@@ -19,6 +20,15 @@ _NEVER = threading.Event()
 
 class Cancelled(Exception):
     """Stops a lane because another has failed."""
+
+
+_current = threading.local()
+
+
+def stop_if_cancelled() -> None:
+    """For a long task of `Team.map` to call now and then."""
+    if getattr(_current, "failed", _NEVER).is_set():
+        raise Cancelled
 
 
 Lane = Callable[[int, threading.Event], T]
@@ -93,6 +103,27 @@ class Team:
             raise errors[min(errors)]
         return results
 
+    def map(
+        self, task: Callable[[Any], T], items: Sequence[Any], worthwhile: bool = True
+    ) -> list[T]:
+        """`task` of each item, on threads if that is `worthwhile`."""
+        count = min(len(items), settings().thread_count()) if worthwhile else 1
+        results: list[Any] = [None] * len(items)
+        waiting = iter(range(len(items)))
+
+        def lane(_: int, failed: threading.Event) -> None:
+            for index in waiting:
+                if failed.is_set():
+                    raise Cancelled
+                _current.failed = failed
+                try:
+                    results[index] = task(items[index])
+                finally:
+                    _current.failed = _NEVER
+
+        self.run(max(count, 1), lane)
+        return results
+
     def _inbox(self, index: int) -> "queue.SimpleQueue[Callable[[], None] | None]":
         if index == len(self._inboxes):
             self._inboxes.append(queue.SimpleQueue())
@@ -162,3 +193,13 @@ def blas_threads(count: int) -> Iterator[None]:
         with limit.lock:
             limit.requests.remove(count)
             limit.apply()
+
+
+@contextlib.contextmanager
+def solver_threads(n_features: int) -> Iterator[None]:
+    """Keep LAPACK to our threads. Below 1,000 columns, waking its pool gains next to nothing."""
+    if n_features <= 32:
+        yield
+        return
+    with blas_threads(1 if n_features < 1000 else settings().thread_count()):
+        yield

@@ -1,6 +1,8 @@
 """Shards that are Python objects: arrays, memory maps, data frames and anything sliceable."""
 
+import copy
 import decimal
+import functools
 import mmap
 import numbers
 import threading
@@ -9,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy
+import scipy.sparse
 
 from lowdim.sources.shard import (
     Array,
@@ -135,6 +137,42 @@ class SliceableShard(ArrayShard):
         return 2 * self.shape[1] * self.dtype.itemsize + super().row_bytes(columns)
 
 
+class SparseShard(Shard):
+    """A SciPy sparse matrix, made dense one block at a time."""
+
+    in_memory = True
+
+    def __init__(self, matrix: Any, name: str) -> None:
+        check_dtype(matrix.dtype, name)
+        check_matrix(matrix.shape, name, _RESHAPE)
+        self.name, self.shape, self.dtype = name, matrix.shape, matrix.dtype
+        self.matrix = checked_sparse(matrix, name)
+
+    @functools.cached_property
+    def _by_rows(self) -> Any:
+        return self.matrix.tocsr()
+
+    def blocks(self, spans: Spans, columns: Columns) -> Iterator[Array]:
+        for span in spans:
+            yield self._by_rows[span.start : span.stop][:, columns].toarray()
+
+    def row_bytes(self, columns: Columns) -> int:
+        kept = range(self.shape[1])[columns] if isinstance(columns, slice) else columns
+        return 2 * len(kept) * self.dtype.itemsize
+
+
+def checked_sparse(matrix: Any, name: str) -> Any:
+    """`matrix` as CSR or CSC, with every index known to lie inside it."""
+    if matrix.format not in ("csr", "csc"):
+        return matrix.tocsr()
+    try:
+        # On a shallow copy, since the check may recast the index arrays.
+        copy.copy(matrix).check_format(full_check=True)
+    except ValueError as error:
+        raise ValueError(f"{name} is a malformed sparse matrix: {error}") from None
+    return matrix
+
+
 def check_unmasked(data: Any, name: str) -> None:
     """`numpy.asarray` would drop a mask, and count the values under it."""
     if type(data) is not np.ndarray:
@@ -147,7 +185,7 @@ def object_shard(data: Any, name: str) -> Shard:
     """Wrap an object without copying it, where its type allows that."""
     if not isinstance(data, np.ndarray):
         if scipy.sparse.issparse(data):
-            raise TypeError(f"{name} is sparse, and sparse input is not supported; use toarray()")
+            return SparseShard(data, name)
         if hasattr(data, "columns") and hasattr(data, "to_numpy"):
             return _frame_shard(data, name)
         if isinstance(getattr(data, "dtype", None), np.dtype) and hasattr(data, "shape"):

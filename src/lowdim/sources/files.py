@@ -62,6 +62,8 @@ class FileShard(Shard):
         self._check_unchanged()
         with io.FileIO(self._data_path()) as file:
             read = self._column_blocks if self.column_major else self._row_blocks
+            if not self.column_major and self._skips_much(columns):
+                read = self._slab_blocks
             yield from read(file, spans, columns)
         self._check_unchanged()
 
@@ -77,6 +79,24 @@ class FileShard(Shard):
                 advised += _READ_AHEAD
             self._read(file, position, buffer[: len(span)])
             yield pick(buffer[: len(span)], columns)
+
+    def _skips_much(self, columns: Any) -> bool:
+        """Whether a slice leaves out so much of each row that a read for each row pays."""
+        kept = len(range(self.shape[1])[columns]) if isinstance(columns, slice) else self.shape[1]
+        return (self.shape[1] - kept) * self.dtype.itemsize > 2**15
+
+    def row_bytes(self, columns: Any) -> int:
+        if self._skips_much(columns):
+            return len(range(self.shape[1])[columns]) * self.dtype.itemsize
+        return super().row_bytes(columns)
+
+    def _slab_blocks(self, file: io.FileIO, spans: Spans, columns: Any) -> Iterator[Array]:
+        kept, size = range(self.shape[1])[columns], self.dtype.itemsize
+        buffer = np.empty((spans.length, len(kept)), self.dtype)
+        for span in spans:
+            for i, row in zip(span, buffer, strict=False):
+                self._read(file, self._offset + (i * self.shape[1] + kept.start) * size, row)
+            yield buffer[: len(span)]
 
     def _column_blocks(self, file: io.FileIO, spans: Spans, columns: Columns) -> Iterator[Array]:
         size = self.dtype.itemsize

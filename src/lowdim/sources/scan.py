@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lowdim.sources.arrays import object_shard
-from lowdim.sources.files import Layout, npy_shard, npz_shard, raw_shard
+from lowdim.sources.files import Layout, npy_shard, npz_shard, raw_shard, read_npy_header
 from lowdim.sources.shard import Shard, check_dtype
 from lowdim.sources.source import Source
 
@@ -83,6 +83,15 @@ def as_source(X: Any, name: str = "X") -> Source:
             "required."
         )
     return source
+
+
+def holds_vector(pattern: str | os.PathLike[str]) -> bool:
+    """Whether the first file that matches is a 1-D `.npy`."""
+    path = _paths(pattern)[0]
+    if path.suffix.lower() != ".npy":
+        return False
+    with path.open("rb") as file:
+        return len(read_npy_header(file, path.stat().st_size, str(path)).shape) == 1
 
 
 def _check_layout(shape: Any, order: Any, offset: Any) -> None:

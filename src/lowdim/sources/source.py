@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lowdim.sources.arrays import SparseShard
 from lowdim.sources.shard import Array, Columns, Shard, Spans
 
 _ALL = slice(None)
@@ -72,6 +73,18 @@ class Source:
         """The files that are read."""
         return [shard.path for shard in self.shards if shard.path]
 
+    def select(self, columns: Any) -> "Source":
+        """Some of the columns, by their positions here."""
+        return Source(self.shards, np.asarray(self._numbers)[columns])
+
+    @property
+    def by_columns(self) -> bool:
+        """Whether the blocks' columns, rather than their rows, are likely to be contiguous."""
+        array = getattr(self.shards[0], "array", None)
+        if isinstance(array, np.ndarray):
+            return abs(array.strides[0]) < abs(array.strides[1])
+        return self.shards[0].column_major
+
     def row_bytes(self) -> int:
         """The memory that one reader needs for each row of its blocks."""
         converted = 2 * self.shape[1] * self.dtype.itemsize
@@ -108,6 +121,15 @@ class Source:
         shard = self.shards[index]
         label = repr(self.column_names[column]) if self.column_names else self._numbers[column]
         return f"{shard.name}, row {row - self._ends[index] + shard.shape[0]}, column {label}"
+
+
+def sparse_matrix(source: Source) -> Any:
+    """The SciPy sparse matrix that `source` stands for, or None."""
+    shard, *others = source.shards
+    if others or not isinstance(shard, SparseShard):
+        return None
+    whole = isinstance(source._columns, slice) and source.shape == shard.shape
+    return shard.matrix if whole else shard.matrix[:, source._columns]
 
 
 def _column_numbers(columns: Any, shard: Shard) -> Array:

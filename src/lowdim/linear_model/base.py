@@ -1,0 +1,305 @@
+"""What the linear models share: the choice of route, streaming, prediction and saving."""
+
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from lowdim._model import not_fitted, saved_array
+from lowdim._sklearn import Regressor, warn_of_column_vector
+from lowdim.kernels.moments import moments_shape
+from lowdim.linear_model.dataset import Dataset
+from lowdim.linear_model.folds import RULES, Folds, InTurn, Stretches, fold_count, make_folds
+from lowdim.linear_model.tall import NeedsExactMoments, Statistics, gather_statistics
+from lowdim.passes.affine import FLOAT64, map_source
+from lowdim.passes.moments import add_row_by_row
+from lowdim.passes.summary import Moments
+from lowdim.passes.sweep import Blocks, Cost, blame_block, plan_sweep, sweep
+from lowdim.passes.threads import blas_threads, solver_threads
+from lowdim.sources import Source, as_source
+from lowdim.sources.shard import Array
+from lowdim.sources.source import sparse_matrix
+
+Results = dict[str, Any]
+# So few products take under a millisecond in double-double.
+_EXACT_PRODUCTS = 2**22
+
+
+class LinearModel(Regressor):
+    """Subclasses solve from moments, or from wide data, and return their attributes by name.
+
+    `coef_` comes back as (targets, p) and `intercept_` as (targets,).
+    """
+
+    coef_: Array
+    intercept_: Any
+    fit_intercept: bool
+    _prefers_exact = True  # whether ill-conditioning is this model's concern
+    _statistics: Statistics | None = None
+    _result_names: tuple[str, ...] | None = ()  # None while a solve is pending
+
+    def _check_params(self) -> None:
+        check_params(self.get_params())
+
+    def _check_data(self, data: Dataset) -> None:
+        """Refuse, before the first pass, parameters that do not suit the data."""
+
+    def _can_stream(self) -> bool:
+        return self._cv() is None or isinstance(self._cv(), numbers.Integral)
+
+    def _cv(self) -> Any:
+        """The `cv` argument, or None if this fit needs no folds."""
+        return None
+
+    def _is_tall(self, data: Dataset, folds: Folds) -> bool:
+        return data.n > data.p + 1
+
+    def _solve_tall(self, statistics: Statistics, data: Dataset | None) -> Results:
+        """`data` is there for `fit`, and not for a stream."""
+        raise NotImplementedError
+
+    def _solve_wide(self, data: Dataset, folds: Folds) -> Results:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Fit to `X`: an array, sparse matrix, data frame, path or `Source`.
+
+        `y` is an array, a path, or the name or number of a column of `X`. Weights count as
+        repeats. `groups` goes to a splitter that was given as `cv`.
+        """
+        data = self._dataset(X, y, sample_weight)
+        if data.n == 0:
+            raise ValueError(f"{data.X.name} has 0 sample(s), but at least 1 is required")
+        cv, statistics = self._cv(), None
+        folds = Stretches(data.n, 1) if cv is None else make_folds(cv, data, groups)
+        if self._is_tall(data, folds):
+            exact = self._prefers_exact and data.n * data.p**2 <= _EXACT_PRODUCTS
+            with solver_threads(data.p):
+                try:
+                    statistics = gather_statistics(data, folds, exact)
+                    results = self._solve_tall(statistics._replace(can_be_redone=not exact), data)
+                except NeedsExactMoments:
+                    statistics = None
+                if statistics is None:  # outside the handler, which holds on to the first sums
+                    statistics = gather_statistics(data, folds, exact=True)
+                    results = self._solve_tall(statistics, data)
+        else:
+            results = self._solve_wide(data, folds)
+        self._begin(data, statistics)
+        self._adopt(results)
+        return self
+
+    @property
+    def partial_fit(self) -> Callable[..., Self]:
+        """`partial_fit(X, y, sample_weight=None)` adds rows to the model.
+
+        The model is that of all rows so far, and is solved when it is next used. Cross-validation
+        deals the rows to its folds in turn, so this method exists only if `cv` is a count.
+        """
+        if not self._can_stream():
+            raise AttributeError("partial_fit")
+        return self._partial_fit
+
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        data, count = self._dataset(X, y, sample_weight), fold_count(self._cv()) or 1
+        earlier = self._statistics
+        if self._is_fitted():
+            self._check_source(data.X)
+            if earlier is None or len(earlier.groups) != count or not earlier.is_partition:
+                raise ValueError(
+                    "this model was fitted without the moments that partial_fit extends; "
+                    "use partial_fit for the first rows too"
+                )
+            if data.joined.shape[1] != earlier.groups[0].n_features:
+                raise ValueError(f"y has {data.n_targets} target(s), unlike the earlier rows")
+        seen = sum(group.count for group in earlier.groups) if earlier else 0
+        later = gather_statistics(data, InTurn(count, seen), self._prefers_exact)
+        if earlier:
+            self._statistics = earlier.plus(later)
+            self._inputs |= data.paths
+        else:
+            self._begin(data, later)
+        self._forget_results()
+        self._result_names = None
+        return self
+
+    def predict(self, X: Any, *, out: Any = None) -> Array:
+        """Predictions in float64, for the rows of `X` in order. `out` is as in `PCA.transform`.
+
+        If the target was a column of the fitted `X`, this `X` may have it or not.
+        """
+        source = self._features(as_source(X))
+        coef, intercept = np.atleast_2d(self.coef_).T, self.intercept_
+        shape = (len(source), *np.shape(self.coef_)[:-1])
+        if out is None and (matrix := sparse_matrix(source)) is not None:
+            result = (matrix @ coef + intercept).reshape(shape)
+            if np.isfinite(result).all():
+                return result
+
+        def apply(rows: Array, result: Array) -> bool:
+            with np.errstate(all="ignore"):
+                np.matmul(rows.astype(np.float64, copy=False), coef, out=result)
+                result += intercept
+            return bool(np.isfinite(result).all())
+
+        cost = Cost(coef.size, row_bytes=8 * len(coef) * (source.dtype != FLOAT64))
+        with blas_threads(1):
+            return map_source(source, apply, FLOAT64, shape, cost, out, None, "predict")
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination, R², averaged over the targets."""
+        data, coef = Dataset(X, y, sample_weight), np.atleast_2d(self.coef_)
+        self._check_source(data.X)
+        if data.n_targets != len(coef):
+            raise ValueError(f"y has {data.n_targets} target(s), but the model has {len(coef)}")
+        p, t = data.p, len(coef)
+        plan = plan_sweep(data.joined, Cost(coef.size, row_bytes=8 * (p + 6 * t + 2)), "A score")
+
+        def lane(blocks: Blocks) -> Moments:
+            moments = Moments.empty(2 * t)
+            for first, rows in blocks:
+                weights = data.weights.block(first, len(rows))
+                with np.errstate(all="ignore"):
+                    errors = rows[:, p:] - rows[:, :p] @ coef.T - self.intercept_
+                if not add_row_by_row(moments, np.hstack([rows[:, p:], errors]), weights):
+                    blame_block(data.joined, first, rows, weights)
+            return moments
+
+        with blas_threads(1):
+            total, *others = sweep(data.joined, plan, lane, "score")
+        for other in others:
+            total.append(other)
+        spread, squares = total.diagonal().reshape(2, t)
+        squares = squares + total.weight * total.mean()[t:] ** 2
+        unexplained = np.divide(squares, spread, out=(squares > 0) * 1.0, where=spread > 0)
+        return float(1 - unexplained.mean())
+
+    def _dataset(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
+        self._check_params()
+        data = Dataset(X, y, sample_weight)
+        if not self._several_targets and not data.is_flat:
+            if data.n_targets > 1:
+                raise ValueError(f"{type(self).__name__} takes one target, not {data.n_targets}")
+            warn_of_column_vector()
+            data.is_flat = True
+        self._check_data(data)
+        return data
+
+    def _features(self, source: Source) -> Source:
+        self._check_fitted()
+        targets = self._target_columns
+        if targets and source.shape[1] == self.n_features_in_ + len(targets):
+            source = source.select(np.delete(np.arange(source.shape[1]), targets))
+        self._check_source(source)
+        return source
+
+    def _begin(self, data: Dataset, statistics: Statistics | None) -> None:
+        self._set_features(data.p, data.X.column_names)
+        self._statistics, self._inputs, self.n_passes_ = statistics, data.paths, data.n_passes
+        self._target_columns, self._is_flat = data.target_columns, data.is_flat
+
+    def _forget_results(self) -> None:
+        for name in self._result_names or ():
+            self.__dict__.pop(name, None)
+
+    def _adopt(self, results: Results) -> None:
+        if self._is_flat:
+            results |= {name: results[name][0] for name in self._by_target if name in results}
+        self._forget_results()
+        self.__dict__.update(
+            {k: v.item() if isinstance(v, np.generic) else v for k, v in results.items()}
+        )
+        self._result_names = tuple(results)
+
+    _by_target = ("coef_", "intercept_", "dual_gap_", "n_iter_")
+
+    def __getattr__(self, name: str) -> Any:
+        """Solve for the rows of `partial_fit` when a result is first asked for."""
+        if name.endswith("_") and not name.startswith("_") and name != "feature_names_in_":
+            self._check_fitted()
+            if self._result_names is None and self._statistics:
+                with solver_threads(self.n_features_in_):
+                    try:
+                        self._adopt(self._solve_tall(self._statistics, None))
+                    except ValueError as error:
+                        raise not_fitted(f"the rows so far cannot be fitted: {error}") from None
+                return getattr(self, name)
+        if name == "partial_fit":
+            raise AttributeError("partial_fit needs cv to be a number of folds")
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def _state(self) -> dict[str, Any]:
+        hasattr(self, "coef_")  # solves, if there are rows enough
+        state = {name: self.__dict__[name] for name in self._result_names or ()}
+        state |= {
+            "results": self._result_names,
+            "n_passes": self.n_passes_,
+            "target_columns": self._target_columns,
+            "is_flat": self._is_flat,
+        }
+        if statistics := self._statistics:
+            state |= {f"group{k}": group.array for k, group in enumerate(statistics.groups)}
+            state["statistics"] = {
+                "groups": len(statistics.groups),
+                "columns": statistics.groups[0].n_features,
+                "is_partition": statistics.is_partition,
+                "epsilon": statistics.epsilon,
+                "exact": statistics.exact,
+            }
+        return state
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        names = state["results"]
+        self._result_names = None if names is None else tuple(names)
+        self.__dict__.update({name: state[name] for name in names or () if name.endswith("_")})
+        if names and np.shape(self.coef_)[-1:] != (self.n_features_in_,):
+            raise ValueError(f"coef_ should have {self.n_features_in_} columns")
+        self.n_passes_, self._is_flat = state["n_passes"], state["is_flat"]
+        self._target_columns = state["target_columns"]
+        if saved := state.get("statistics"):
+            shape = moments_shape(saved["columns"])
+            groups = [
+                Moments(saved_array(state, f"group{k}", shape)) for k in range(saved["groups"])
+            ]
+            self._statistics = Statistics(
+                groups, saved["is_partition"], self.n_features_in_, saved["epsilon"], saved["exact"]
+            )
+
+
+def check_params(params: dict[str, Any]) -> None:
+    """Check those that mean the same in every model."""
+    for name, value in params.items():
+        if name in ("fit_intercept", "standardize", "positive", "warm_start"):
+            check(name, value, isinstance(value, bool | np.bool_), "True or False")
+        elif name in ("alpha", "tol"):
+            check(name, value, is_number(value, 0, math.inf), "a number that is not negative")
+        elif name == "max_iter":
+            check(name, value, is_count(value), "a positive integer")
+        elif name == "rule":
+            check(name, value, value in RULES, f"one of {RULES}")
+
+
+def check(name: str, value: Any, is_valid: bool, expected: str) -> None:
+    if not is_valid:
+        raise ValueError(f"{name} must be {expected}, not {value!r}")
+
+
+def is_number(value: Any, low: float, high: float) -> bool:
+    return isinstance(value, numbers.Real) and low <= float(value) <= high and math.isfinite(value)
+
+
+def is_count(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= 1
+
+
+def checked_vector(name: str, values: Any, high: float = math.inf) -> Array:
+    """One or more numbers from 0 to `high`, as a float64 vector."""
+    vector = np.atleast_1d(values)
+    if vector.ndim != 1 or not vector.size or vector.dtype.kind not in "fiub":
+        raise ValueError(f"{name} must be one or more numbers, not {values!r}")
+    if (bad := np.flatnonzero(~((vector >= 0) & (vector <= high) & np.isfinite(vector)))).size:
+        limit = "finite and not negative" if high == math.inf else f"from 0 to {high:g}"
+        raise ValueError(f"{name} must be {limit}, but entry {bad[0]} is {vector[bad[0]]}")
+    return vector.astype(np.float64)

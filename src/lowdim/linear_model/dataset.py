@@ -1,0 +1,133 @@
+"""X, y and the weights of a regression, checked against each other."""
+
+import functools
+import numbers
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lowdim.passes.sweep import blame_block, require_memory
+from lowdim.passes.weights import Weights
+from lowdim.sources import Source, as_source, scan
+from lowdim.sources.arrays import check_unmasked
+from lowdim.sources.scan import holds_vector
+from lowdim.sources.shard import Array
+from lowdim.sources.source import sparse_matrix
+
+
+class Dataset:
+    """`y` is an array, a path or a Source; or the name or number of a column of `X`, or a list of
+    names, which then are not features."""
+
+    def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
+        whole = as_source(X)
+        self.target_columns = _target_columns(whole, y)
+        if self.target_columns:
+            features = np.delete(np.arange(whole.shape[1]), self.target_columns)
+            if not len(features):
+                raise ValueError(f"{whole.name} has no columns beside the target")
+            self.X, self.y = whole.select(features), whole.select(self.target_columns)
+            self.joined = whole.select([*features, *self.target_columns])
+            self.is_flat = not isinstance(y, list | tuple)
+        else:
+            self.X, (self.y, self.is_flat) = whole, _target_source(y)
+            if len(self.y) != len(whole):
+                raise ValueError(
+                    f"inconsistent numbers of samples: {whole.name} has {len(whole):,} rows and "
+                    f"{self.y.name} has {len(self.y):,}"
+                )
+            self.joined = _SideBySide(whole, self.y)
+        (self.n, self.p), self.n_targets = self.X.shape, self.y.shape[1]
+        self.weights = Weights(sample_weight, self.n)
+        self.n_passes = 0
+
+    @property
+    def paths(self) -> frozenset[Path]:
+        return frozenset(self.X.paths + self.y.paths)
+
+    @functools.cached_property
+    def sparse(self) -> Any:
+        """X as a SciPy matrix, if it is one."""
+        return sparse_matrix(self.X)
+
+    @functools.cached_property
+    def row_weights(self) -> Array:
+        """Every weight, for the routes that hold a few numbers for each row."""
+        require_memory(64 * self.n * self.n_targets, f"A regression on {self.n:,} wide rows")
+        return self.weights.block(0, self.n) if self.weights.given else np.ones(self.n)
+
+    @functools.cached_property
+    def targets(self) -> Array:
+        """Every target, as rows by targets. Rows of weight 0 get 0."""
+        kept, targets = self.row_weights > 0, np.empty(self.y.shape)
+        for first, rows in self.y.blocks(max(2**22 // (self.y.row_bytes() + 8), 1)):
+            targets[first : first + len(rows)] = rows
+        self.n_passes += bool(self.target_columns)
+        targets[~kept] = 0
+        if not abs(targets).max() < 1e150:
+            blame_block(self.y, 0, targets)
+        return targets
+
+
+def _target_columns(X: Source, y: Any) -> list[int]:
+    names = X.column_names or []
+    if isinstance(y, numbers.Integral):
+        if not -X.shape[1] <= int(y) < X.shape[1]:
+            raise ValueError(f"y={y} names a column, but {X.name} has only {X.shape[1]}")
+        return [int(y) % X.shape[1]]
+    if isinstance(y, str) and y in names:
+        return [names.index(y)]
+    if isinstance(y, list | tuple) and y and all(isinstance(a, str) and a in names for a in y):
+        return [names.index(name) for name in y]
+    return []
+
+
+def _target_source(y: Any) -> tuple[Source, bool]:
+    """The targets as a matrix, and whether they came as a vector."""
+    if y is None:
+        raise ValueError("a regression requires y to be passed, but the target y is None")
+    if isinstance(y, Source):
+        return y, y.shape[1] == 1
+    parts = y if isinstance(y, list | tuple) else [y]
+    if parts and all(isinstance(part, str | os.PathLike) for part in parts):
+        try:
+            flat = holds_vector(parts[0])
+        except FileNotFoundError:
+            raise ValueError(f"y={parts[0]!r} is neither a column of X nor a file") from None
+        return scan(y, shape=(-1, 1) if flat else None), flat
+    if not hasattr(y, "columns"):
+        check_unmasked(y, "y")
+        y = np.asarray(y)
+    flat = len(y.shape) == 1
+    return as_source(y[:, None] if flat else y, "y"), flat
+
+
+class _SideBySide(Source):
+    """The columns of X and then those of y, in float64."""
+
+    def __init__(self, X: Source, y: Source) -> None:
+        self._X, self._y = X, y
+        self.shards, self.dtype = X.shards, np.dtype(np.float64)
+        self.shape, self.in_memory = (len(X), X.shape[1] + y.shape[1]), X.in_memory
+
+    def row_bytes(self) -> int:
+        return self._X.row_bytes() + self._y.row_bytes() + 8 * self.shape[1]
+
+    def blocks(
+        self, block_rows: int, start: int = 0, stop: int | None = None, every: int | None = None
+    ) -> Iterator[tuple[int, Array]]:
+        p, order = self._X.shape[1], "F" if self._X.by_columns else "C"
+        buffer = np.empty((min(block_rows, len(self)), self.shape[1]), order=order)  # type: ignore[call-overload]
+        for first, rows in self._X.blocks(block_rows, start, stop, every):
+            block = buffer[: len(rows)]
+            block[:, :p] = rows
+            for row, targets in self._y.blocks(len(rows), first, first + len(rows)):
+                block[row - first : row - first + len(targets), p:] = targets
+            yield first, block
+
+    def describe(self, row: int, column: int) -> str:
+        p = self._X.shape[1]
+        return self._X.describe(row, column) if column < p else self._y.describe(row, column - p)

@@ -1,0 +1,355 @@
+"""Wide X, dense or sparse, as working-set methods see it: a few columns, and products with all.
+
+A design serves several problems at once, so that one pass over X advances them all.
+"""
+
+import abc
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from lowdim._config import settings
+from lowdim.kernels import symmetric
+from lowdim.linear_model.dataset import Dataset
+from lowdim.linear_model.subproblem import OnColumns, OnGram, Options, Subproblem
+from lowdim.passes.sweep import blame_block, progress, require_memory
+from lowdim.passes.threads import Team
+from lowdim.sources.shard import Array, pick
+
+_CHUNK_ENTRIES = 2**16
+_THREAD_ENTRIES = 2**18
+
+
+class Problem:
+    """One target on one training set, whose weights sum to 1."""
+
+    # A design fills these in.
+    x_mean: Array
+    x_offset: Array  # the mean less the design's shift, with no rounding from their size
+    columns: Array
+    gradient: Array  # at zero coefficients
+
+    def __init__(self, weights: Array, y: Array, fit_intercept: bool) -> None:
+        if not weights.any():
+            raise ValueError("the sample weights must not all be zero")
+        self.weights = weights / weights.sum()
+        self.roots = np.sqrt(self.weights)
+        origin = y[np.argmax(weights)]
+        offset = self.weights @ (y - origin)
+        self.y_mean = origin + offset if fit_intercept else 0.0
+        self.y = (y - origin - offset if fit_intercept else y) * self.roots
+        self.y_squared = float(self.y @ self.y)
+
+
+Restriction = tuple[Problem, Array]  # a problem, and its working set
+
+
+class Design(abc.ABC):
+    uses_gram = True  # as a rule
+
+    def __init__(self, data: Dataset, options: Options, team: Team) -> None:
+        self.data, self.options, self.team = data, options, team
+
+    @abc.abstractmethod
+    def describe(self, problems: list[Problem]) -> None:
+        """Find each problem's column means and norms, and its gradient at zero."""
+
+    @abc.abstractmethod
+    def restrict(
+        self, wanted: list[Restriction], exact: list[bool], memory: int
+    ) -> list[Subproblem]:
+        """Each problem on its working set, in `memory` bytes; on a Gram matrix if `exact`."""
+
+    @abc.abstractmethod
+    def gradients(self, wanted: list[Restriction], coefs: list[Array]) -> tuple[Array, Array]:
+        """For each row of each problem's `coefs`, X'r over all columns, and r'r.
+
+        `wanted` is that of the last call of `restrict`.
+        """
+
+    def _fill_in(
+        self, problem: Problem, shift: Any, sums: Array, squares: Array, products: Array
+    ) -> None:
+        """From the weighted sums of x - shift, of its square, and of its product with y."""
+        variances = squares - sums**2
+        variances[variances <= 1e-13 * squares] = 0
+        mean, deviations = shift + sums, np.sqrt(variances)
+        if self.options.fit_intercept:
+            problem.x_mean, problem.x_offset, norms = mean, sums, deviations
+            problem.gradient = products - sums * (problem.roots @ problem.y)
+        else:
+            problem.x_mean = problem.x_offset = np.zeros(len(mean))
+            norms = np.sqrt(variances + mean**2)
+            problem.gradient = products + shift * (problem.roots @ problem.y)
+        problem.columns = self.options.columns(norms, np.where(deviations > 0, deviations, 1.0))
+
+
+def _gram_bytes(size: int) -> int:
+    return 16 * size * size
+
+
+class DenseDesign(Design):
+    """An array, or a file that is read once for each call."""
+
+    def __init__(self, data: Dataset, options: Options, team: Team) -> None:
+        super().__init__(data, options, team)
+        self._kept = data.row_weights > 0
+        self._needs_shift = True
+
+    def _blocks(self, gathered: int = 0) -> Iterator[tuple[slice, Array]]:
+        """Blocks whose rows, with `gathered` float64 values each, fit a share of the budget."""
+        X, copied = self.data.X, 8 * self.data.p * (not self._kept.all())
+        row_bytes = X.row_bytes() + copied + 8 * gathered + 1
+        require_memory(8 * row_bytes, f"A row of {self.data.p:,} columns")
+        block_rows = min(settings().memory // 8 // row_bytes, max(2**27 // self.data.p, 1))
+        self.data.n_passes += 1
+        with progress(X, "pass", several_blocks=block_rows < len(X)) as advance:
+            for first, rows in X.blocks(block_rows):
+                span = slice(first, first + len(rows))
+                yield span, np.where(self._kept[span, None], rows, self._shift) if copied else rows
+                advance(rows.nbytes)
+
+    def _over_chunks(self, rows: Array, work: Callable[[slice, slice, Array], None]) -> None:
+        """Call `work(rows, columns, shifted values)` on pieces that fit the cache."""
+        n, p = rows.shape
+        if not self._needs_shift and rows.dtype == np.float64 and rows.itemsize in rows.strides:
+            height, width = n, min(-(-p // settings().thread_count()), 4096)
+        else:
+            height = min(n, 2048 if rows.strides[0] < rows.strides[1] else 128)
+            width = min(max(_CHUNK_ENTRIES // height, 1), -(-p // settings().thread_count()))
+
+        def panel(left: int) -> None:
+            across = slice(left, left + width)
+            for top in range(0, n, height):
+                chunk = rows[top : top + height, across]
+                chunk = (
+                    chunk - self._shift[across]
+                    if self._needs_shift
+                    else chunk.astype(float, copy=False)
+                )
+                work(slice(top, top + height), across, chunk)
+
+        self.team.map(panel, range(0, p, width), rows.size > _THREAD_ENTRIES)
+
+    def describe(self, problems: list[Problem]) -> None:
+        X, count, kept = self.data.X, len(problems), np.flatnonzero(self._kept)
+        # The median of three rows is near the mean, though one of them may be an outlier.
+        rows = [
+            next(X.blocks(1, i, i + 1))[1][0].astype(float) for i in kept[[0, len(kept) // 2, -1]]
+        ]
+        self._shift = np.maximum(
+            np.minimum(rows[0], rows[1]), np.minimum(np.maximum(rows[0], rows[1]), rows[2])
+        )
+        self._shift[~np.isfinite(self._shift)], self._needs_shift = 0, True
+        weights = np.array(
+            [q.weights for q in problems]
+            + [q.roots * q.y for q in problems]
+            + [self._kept / len(kept)]
+        )
+        linear, squares = np.zeros((len(weights), self.data.p)), np.zeros((count, self.data.p))
+        for span, block in self._blocks():
+            shares = weights[:, span]
+
+            def work(down: slice, across: slice, chunk: Array, shares: Array = shares) -> None:
+                linear[:, across] += shares[:, down] @ chunk
+                squares[:, across] += shares[:count, down] @ np.square(chunk, out=chunk)
+
+            with np.errstate(all="ignore"):
+                self._over_chunks(block, work)
+                if not np.isfinite(squares.sum() + linear[-1].sum()):
+                    blame_block(X, span.start, block)
+        for k, problem in enumerate(problems):
+            self._fill_in(problem, self._shift, linear[k], squares[k], linear[count + k])
+        norms = np.array([problem.columns[0] for problem in problems])
+        self._needs_shift = self.options.fit_intercept and bool(
+            (abs(self._shift) * (norms > 0) > 100 * norms).any()
+        )
+
+    def _gather(self, rows: Array, span: slice, problem: Problem, chosen: Array) -> Array:
+        """The weighted and centred columns of a block."""
+        out, roots = np.empty((len(rows), len(chosen))), problem.roots[span]
+        shift = self._shift[chosen] if self._needs_shift else problem.x_mean[chosen]
+        step = max(_CHUNK_ENTRIES // (len(chosen) + 1), 64)
+
+        def piece(top: int) -> None:
+            down = slice(top, top + step)
+            np.subtract(pick(rows[down], chosen), shift, out=out[down])
+            if self._needs_shift:
+                out[down] -= problem.x_offset[chosen]
+            out[down] *= roots[down, None]
+
+        self.team.map(piece, range(0, len(rows), step), out.size > _THREAD_ENTRIES // 4)
+        return out
+
+    def _add_gram(self, gram: Array, values: Array, is_first: bool) -> None:
+        n, size = values.shape
+        if n > 8 * size:  # by stretches of rows
+            pieces = np.array_split(values, settings().thread_count())
+            total = sum(
+                self.team.map(lambda piece: piece.T @ piece, pieces, values.size > _THREAD_ENTRIES)
+            )
+            gram[...] = total if is_first else gram + total
+            return
+
+        def panel(top: int) -> None:
+            rows, rest = slice(top, top + 128), slice(top, None)
+            product = values[:, rows].T @ values[:, rest]
+            gram[rows, rest] = product if is_first else gram[rows, rest] + product
+            gram[top + 128 :, rows] = gram[rows, top + 128 :].T
+
+        self.team.map(panel, range(0, size, 128), n * size * size > 2e7)
+
+    def restrict(
+        self, wanted: list[Restriction], exact: list[bool], memory: int
+    ) -> list[Subproblem]:
+        n = self.data.n
+        stores = []
+        for (_, chosen), insist in zip(wanted, exact, strict=True):
+            size = len(chosen)
+            on_gram = _gram_bytes(size) <= memory and (insist or size <= max(4 * n, 2500))
+            if not on_gram and 8 * n * size > memory:
+                needed = min(_gram_bytes(size), 8 * n * size) * settings().memory // memory
+                require_memory(needed, f"A model on {size:,} columns", "Use larger penalties, or: ")
+            stores.append((on_gram, np.empty((size, size if on_gram else n))))
+        self._gathered: list[Array] = []
+        for span, rows in self._blocks(sum(len(chosen) for _, chosen in wanted)):
+            for (problem, chosen), (on_gram, store) in zip(wanted, stores, strict=True):
+                values = self._gather(rows, span, problem, chosen)
+                if on_gram:
+                    self._add_gram(store, values, span.start == 0)
+                else:
+                    store[:, span] = values.T
+                if len(rows) == n:
+                    self._gathered.append(values)
+        subproblems: list[Subproblem] = []
+        for (problem, chosen), (on_gram, store) in zip(wanted, stores, strict=True):
+            columns = problem.columns.take(chosen, axis=1)
+            if on_gram:
+                subproblems.append(
+                    OnGram(store, problem.gradient[chosen], problem.y_squared, columns)
+                )
+            else:
+                subproblems.append(OnColumns(store, store.size, problem.y, columns))
+        return subproblems
+
+    def gradients(self, wanted: list[Restriction], coefs: list[Array]) -> tuple[Array, Array]:
+        total = sum(map(len, coefs))
+        gradients, squares = np.zeros((total, self.data.p)), np.zeros(total)
+        for span, rows in self._blocks(
+            2 * total + (not self._gathered) * max(len(c) for _, c in wanted)
+        ):
+            parts = []
+            for k, ((problem, chosen), coef) in enumerate(zip(wanted, coefs, strict=True)):
+                if self._gathered:
+                    residual = problem.y[span] - coef @ self._gathered[k][span].T
+                else:
+                    used = coef.any(axis=0)
+                    residual = (
+                        problem.y[span]
+                        - coef[:, used] @ self._gather(rows, span, problem, chosen[used]).T
+                    )
+                parts.append(
+                    (np.einsum("ij,ij->i", residual, residual), residual * problem.roots[span])
+                )
+            squares += np.concatenate([square for square, _ in parts])
+            weighted = np.vstack([residual for _, residual in parts])
+
+            def work(down: slice, across: slice, chunk: Array, weighted: Array = weighted) -> None:
+                gradients[:, across] += weighted[:, down] @ chunk
+
+            self._over_chunks(rows, work)
+        return gradients, squares
+
+
+class SparseDesign(Design):
+    """A sparse matrix, centred implicitly."""
+
+    uses_gram = False
+
+    def __init__(self, data: Dataset, options: Options, team: Team) -> None:
+        super().__init__(data, options, team)
+        X = scipy.sparse.csc_array(data.sparse, dtype=np.float64)
+        kept = data.row_weights > 0
+        if not X.has_canonical_format or not kept.all():
+            X = X.copy()
+            X.sum_duplicates()
+            X.data[~kept[X.indices]] = 0
+        if not max(X.data.max(initial=0), -X.data.min(initial=0)) < 1e150:
+            row = int(X.indices[np.argmax(np.nan_to_num(abs(X.data), nan=np.inf))])
+            blame_block(data.X, row, X[[row]].toarray())
+        # A full column may have a large mean, which implicit centring would cancel badly.
+        self._shift = np.zeros(data.p)
+        full = np.flatnonzero((np.diff(X.indptr) == data.n) & options.fit_intercept)
+        if len(full):
+            X = X.copy()
+            for j in full:
+                values = X.data[X.indptr[j] : X.indptr[j + 1]]
+                self._shift[j] = np.median(values[kept])
+                values -= self._shift[j]
+        self._X = X
+
+    def _products(self, values: Array, vectors: Array) -> Array:
+        """`vectors @ X`, with `values` for X's entries."""
+        X, out = self._X, np.empty((len(vectors), self.data.p))
+        threads = settings().thread_count() if X.nnz > _THREAD_ENTRIES else 1
+        work = X.indptr + 4 * np.arange(len(X.indptr))
+        edges = np.searchsorted(work, np.linspace(0, work[-1], threads + 1)).tolist()
+        for first in range(0, len(vectors), 8):
+            group, result = vectors[first : first + 8], out[first : first + 8]
+            packed = np.zeros((self.data.n, 2 if len(group) <= 2 else 8))
+            packed[:, : len(group)] = group.T
+
+            def stretch(k: int, packed: Array = packed, result: Array = result) -> None:
+                like = (0.0,) * packed.shape[1]
+                symmetric.sparse_product(
+                    (X.indptr, X.indices, values), *edges[k : k + 2], packed, result, like
+                )
+
+            self.team.map(stretch, range(threads))
+        return out
+
+    def describe(self, problems: list[Problem]) -> None:
+        weights, count = [problem.weights for problem in problems], len(problems)
+        linear = self._products(self._X.data, np.array(weights + [q.roots * q.y for q in problems]))
+        squares = self._products(self._X.data**2, np.array(weights))
+        for k, problem in enumerate(problems):
+            self._fill_in(problem, self._shift, linear[k], squares[k], linear[count + k])
+        self.data.n_passes += 1
+
+    def restrict(
+        self, wanted: list[Restriction], exact: list[bool], memory: int
+    ) -> list[Subproblem]:
+        self._on_columns: list[OnColumns] = []
+        subproblems: list[Subproblem] = []
+        for (problem, chosen), insist in zip(wanted, exact, strict=True):
+            X, columns = self._X[:, chosen], problem.columns.take(chosen, axis=1)
+            X.data *= problem.roots[X.indices]
+            if not problem.roots.all():
+                X.eliminate_zeros()
+            means = problem.x_offset[chosen]
+            data = X.indptr[:-1], X.indptr[1:], X.indices, X.data, means, problem.roots
+            self._on_columns.append(OnColumns(data, X.nnz, problem.y, columns))
+            if insist and _gram_bytes(len(chosen)) <= memory:
+                gram = np.ascontiguousarray((X.T @ X).toarray()) - np.outer(means, means)
+                subproblems.append(
+                    OnGram(gram, problem.gradient[chosen], problem.y_squared, columns)
+                )
+            else:
+                subproblems.append(self._on_columns[-1])
+        return subproblems
+
+    def gradients(self, wanted: list[Restriction], coefs: list[Array]) -> tuple[Array, Array]:
+        tasks = [(k, coef) for k in range(len(wanted)) for coef in coefs[k]]
+
+        def residual(task: tuple[int, Array]) -> tuple[Array, float]:
+            stored, roots = self._on_columns[task[0]].residual(task[1]), wanted[task[0]][0].roots
+            centred = stored[:-1] - stored[-1] * roots
+            return centred * roots, centred @ centred
+
+        weighted, squares = zip(
+            *self.team.map(residual, tasks, self._X.nnz > _THREAD_ENTRIES), strict=True
+        )
+        self.data.n_passes += 1
+        return self._products(self._X.data, np.array(weighted)), np.array(squares)

@@ -1,0 +1,50 @@
+"""Test errors straight from the rows, for data too wide for moments."""
+
+from typing import Any
+
+import numpy as np
+
+from lowdim._config import settings
+from lowdim.linear_model.dataset import Dataset
+from lowdim.linear_model.folds import Folds, check_split_weights
+from lowdim.sources.shard import Array
+
+
+def split_weights(data: Dataset, folds: Folds, split: int) -> tuple[Array, Array]:
+    """Each row's weight in a split's training set and in its test set."""
+    train, test = (counts * data.row_weights for counts in folds.counts(split, data.n))
+    check_split_weights(split, train.sum(), test.sum())
+    return train, test
+
+
+def holdout_errors(data: Dataset, tests: list[tuple[Array, Any, Array, Array]]) -> list[Array]:
+    """In one pass, the mean squared error of each model of each test.
+
+    A test is the rows' weights, the columns used, their coefficients (models, targets, columns)
+    and the intercepts (models, targets).
+    """
+    sums = [np.zeros(len(coefs)) for _, _, coefs, _ in tests]
+    matrix = data.sparse
+    row_bytes = data.X.row_bytes() + 8 * max(2 * c.shape[2] + 3 * i.size for _, _, c, i in tests)
+    blocks = (
+        data.X.blocks(max(settings().memory // 4 // row_bytes, 1))
+        if matrix is None
+        else [(0, matrix)]
+    )
+    for first, rows in blocks:
+        for total, (weights, used, coefs, intercepts) in zip(sums, tests, strict=True):
+            chosen = np.flatnonzero(weights[first : first + rows.shape[0]])
+            features = (
+                rows[:, used][chosen]
+                if matrix is not None or isinstance(used, slice)
+                else rows[np.ix_(chosen, used)]
+            )
+            predicted = features @ coefs.reshape(intercepts.size, coefs.shape[2]).T
+            errors = (
+                predicted.reshape(len(chosen), *intercepts.shape)
+                + intercepts
+                - data.targets[first + chosen, None]
+            )
+            total += weights[first + chosen] @ (errors**2).mean(axis=2)
+    data.n_passes += 1
+    return [total / weights.sum() for total, (weights, *_) in zip(sums, tests, strict=True)]

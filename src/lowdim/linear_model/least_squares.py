@@ -1,0 +1,112 @@
+"""Least squares, plain or with one ridge penalty."""
+
+import numpy as np
+import scipy.linalg
+from scipy.linalg import lapack
+
+from lowdim.linear_model.base import LinearModel, Results
+from lowdim.linear_model.dataset import Dataset
+from lowdim.linear_model.decomposition import WideDecomposition
+from lowdim.linear_model.folds import Folds
+from lowdim.linear_model.tall import Sample, Statistics
+from lowdim.passes.threads import solver_threads
+from lowdim.sources.shard import Array
+
+# Float64 normal equations lose the digits of their condition number: at most this many.
+_MOST_CONDITION = 1e5
+
+
+class LinearRegression(LinearModel):
+    """Least squares for one or several targets, on data of any length.
+
+    Ill-conditioned data is summed and solved in double-double arithmetic, which is more accurate
+    than a QR factorisation. Dependent columns give the solution of least norm.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+    intercept_ : float or ndarray of shape (n_targets,)
+    rank_ : int
+        The rank of the centred X.
+    n_passes_ : int
+    """
+
+    def __init__(self, *, fit_intercept: bool = True) -> None:
+        self.fit_intercept = fit_intercept
+
+    def _penalty(self) -> tuple[float, bool]:
+        return 0.0, False
+
+    def _solve_tall(self, statistics: Statistics, data: Dataset | None) -> Results:
+        return solve_ridge(statistics.whole(self.fit_intercept), *self._penalty())
+
+    def _solve_wide(self, data: Dataset, folds: Folds) -> Results:
+        alpha, standardize = self._penalty()
+        with solver_threads(data.n):
+            svd = WideDecomposition(data, data.row_weights, self.fit_intercept, standardize)
+            return solve_wide_ridge(svd, alpha)
+
+
+class Ridge(LinearRegression):
+    """Minimise `|y - X b|^2 + alpha |b|^2`, as `LinearRegression` does without the penalty.
+
+    With `standardize`, the penalty applies to columns of unit deviation (ddof=0). Coefficients
+    come back in the data's units.
+    """
+
+    def __init__(
+        self, alpha: float = 1.0, *, fit_intercept: bool = True, standardize: bool = False
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+
+    def _penalty(self) -> tuple[float, bool]:
+        return float(self.alpha), self.standardize
+
+
+def solve_wide_ridge(svd: WideDecomposition, alpha: float) -> Results:
+    coefs, intercepts = svd.models(svd.ridge_shares(np.array([alpha])))
+    return {"coef_": coefs[0], "intercept_": intercepts[0]} | _rank(alpha, len(svd.singular))
+
+
+def _rank(alpha: float, rank: int) -> Results:
+    return {} if alpha else {"rank_": rank}
+
+
+def solve_ridge(sample: Sample, alpha: float, standardize: bool) -> Results:
+    p, scale = sample.p, sample.scale(standardize)
+    ridge = alpha * scale**2
+    if not (sample.is_exact and p <= 200) and (solved := _by_cholesky(sample, ridge)):
+        coef, rank = solved
+        return {"coef_": coef, "intercept_": sample.intercepts(coef)} | _rank(alpha, rank)
+
+    pivots, _, table = sample.eliminated(ridge)
+    coef, intercept = np.zeros((p, len(sample.mean) - p)), table[-1, p:]
+    coef[pivots] = table[pivots, p:]
+    dependent = np.setdiff1d(np.flatnonzero(sample.scatter.diagonal()[:p]), pivots)
+    if len(dependent):  # slide along the null space to the least norm
+        null = np.zeros((p, len(dependent)))
+        null[pivots], null[dependent] = -table[np.ix_(pivots, dependent)], np.eye(len(dependent))
+        axes, triangle = np.linalg.qr(null * scale[:, None])
+        slide = scipy.linalg.solve_triangular(triangle, axes.T @ (coef * scale[:, None]))
+        coef, intercept = coef - null @ slide, intercept + table[-1, dependent] @ slide
+    return {"coef_": coef.T.copy(), "intercept_": intercept.copy()} | _rank(alpha, len(pivots))
+
+
+def _by_cholesky(sample: Sample, ridge: Array) -> tuple[Array, int] | None:
+    """The coefficients and the rank, if the scaled normal equations are well conditioned."""
+    p, scatter = sample.p, sample.scatter
+    live = np.flatnonzero(scatter.diagonal()[:p])
+    coef = np.zeros((len(scatter) - p, p))
+    if not len(live):
+        return coef, 0
+    sizes = np.sqrt(scatter.diagonal()[live] + ridge[live])
+    matrix = scatter[np.ix_(live, live)] / np.outer(sizes, sizes)
+    np.fill_diagonal(matrix, 1)
+    norm = abs(matrix).sum(axis=0).max()
+    factor, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
+    if failed or lapack.dpocon(factor, norm)[0] * _MOST_CONDITION < 1:
+        return None
+    coef[:, live] = lapack.dpotrs(factor, scatter[live, p:] / sizes[:, None])[0].T / sizes
+    return coef, len(live)

@@ -1,0 +1,199 @@
+"""The two routes to elastic-net paths, behind one face: moments if tall, working sets if wide."""
+
+import abc
+import itertools
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+
+from lowdim._config import settings
+from lowdim.kernels.penalty import L1_FACTOR
+from lowdim.linalg import ConvergenceWarning
+from lowdim.linear_model import working_set
+from lowdim.linear_model.base import check, checked_vector, is_count, is_number
+from lowdim.linear_model.dataset import Dataset
+from lowdim.linear_model.designs import DenseDesign, Problem, SparseDesign
+from lowdim.linear_model.folds import Folds
+from lowdim.linear_model.holdout import holdout_errors, split_weights
+from lowdim.linear_model.subproblem import OVERWHELMING, OnGram, Options, Path
+from lowdim.linear_model.tall import Sample, Statistics, statistics_bytes
+from lowdim.passes.threads import Team
+from lowdim.sources.shard import Array
+
+_MOST_PROBLEMS = 11  # that share passes
+
+
+def suits_moments(data: Dataset, folds: Folds, is_path: bool) -> bool:
+    """Whether the p x p moments are cheaper than working sets, and fit."""
+    if 2 * statistics_bytes(data, folds) > settings().memory + 2**24 and data.p > 200:
+        return False
+    if data.p <= 200:
+        return True
+    if data.sparse is not None or data.n < data.p:
+        return False
+    return not data.X.in_memory or (is_path and data.p <= 2000)
+
+
+def check_grid(alphas: object, eps: float, l1_ratio: float) -> int:
+    """Check the arguments that make a grid of penalties, and return its length."""
+    if not is_count(alphas):
+        return len(checked_vector("alphas", alphas))
+    check("eps", eps, is_number(eps, 1e-300, 1), "between 0 and 1")
+    if l1_ratio == 0:
+        raise ValueError("with l1_ratio=0 no penalty empties the model, so give the alphas")
+    return int(alphas)  # type: ignore[call-overload]
+
+
+class Route(abc.ABC):
+    options: Options
+    n_targets: int
+
+    @abc.abstractmethod
+    def largest_l1(self) -> float:
+        """Where the first target's path starts."""
+
+    @abc.abstractmethod
+    def paths(self, alphas: Array, l1_ratio: float, starts: Array | None = None) -> list[Path]:
+        """For each target, on all rows."""
+
+    @abc.abstractmethod
+    def errors(self, alphas: Array, l1_ratio: float) -> Iterator[tuple[Path, Array]]:
+        """For each split, its path and that path's test errors."""
+
+    def grid(self, alphas: object, eps: float, l1_ratio: float) -> Array:
+        """The descending penalties that the `alphas` argument asks for."""
+        if not is_count(alphas):
+            return np.sort(checked_vector("alphas", alphas))[::-1]
+        top = self.largest_l1() / l1_ratio or 1e-15  # y is constant
+        return np.geomspace(top, top * eps, alphas)  # type: ignore[call-overload]
+
+
+def warn_if_unconverged(paths: list[Path]) -> None:
+    shares = np.concatenate([path.gaps / (path.allowed_gap or 1e-300) for path in paths])
+    if missed := int((shares > 1).sum()):
+        message = (
+            f"{missed} of {len(shares)} fits stopped with a duality gap up to {shares.max():.2g} "
+            "times what tol allows. Raise max_iter, tol or the penalty."
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)
+
+
+class TallRoute(Route):
+    def __init__(self, statistics: Statistics, options: Options, team: Team) -> None:
+        self._statistics, self.options, self._team = statistics, options, team
+        self._whole = statistics.whole(options.fit_intercept)
+        self.n_targets = len(self._whole.mean) - statistics.p
+
+    def _subproblem(self, sample: Sample, target: int) -> OnGram:
+        p, scatter = sample.p, sample.scatter
+        gram, linear = scatter[:p, :p] / sample.weight, scatter[p + target, :p] / sample.weight
+        columns = self.options.columns(np.sqrt(gram.diagonal()), sample.deviations)
+        return OnGram(gram, linear, scatter[p + target, p + target] / sample.weight, columns)
+
+    def largest_l1(self) -> float:
+        subproblem, options = self._subproblem(self._whole, 0), self.options
+        steps = options.max_iter if (subproblem.columns[L1_FACTOR] == 0).any() else 1
+        subproblem.solve(options.penalty(OVERWHELMING, 1), np.zeros(self._whole.p), 0.0, steps)
+        return options.largest_l1(subproblem.gradient, subproblem.columns)
+
+    def _path(
+        self, sample: Sample, target: int, alphas: Array, l1_ratio: float, start: Array | None
+    ) -> Path:
+        subproblem, options = self._subproblem(sample, target), self.options
+        coef = np.zeros(sample.p) if start is None else options.feasible(start, subproblem.columns)
+        allowed, coefs, outcomes = options.tol * subproblem.y_squared, [], []
+        for alpha in alphas:
+            outcomes.append(
+                subproblem.solve(options.penalty(alpha, l1_ratio), coef, allowed, options.max_iter)
+            )
+            coefs.append(coef.copy())
+        gaps, n_iter = map(np.array, zip(*outcomes, strict=True))
+        intercepts = sample.mean[sample.p + target] - np.array(coefs) @ sample.mean[: sample.p]
+        return Path(np.arange(sample.p), np.array(coefs), intercepts, gaps, n_iter, allowed)
+
+    def paths(self, alphas: Array, l1_ratio: float, starts: Array | None = None) -> list[Path]:
+        targets = range(self.n_targets)
+        return [
+            self._path(self._whole, t, alphas, l1_ratio, None if starts is None else starts[t])
+            for t in targets
+        ]
+
+    def errors(self, alphas: Array, l1_ratio: float) -> Iterator[tuple[Path, Array]]:
+        def one(split: tuple[Sample, Sample]) -> tuple[Path, Array]:
+            path = self._path(split[0], 0, alphas, l1_ratio, None)
+            return path, split[1].mean_squared_errors(path.coefs[:, None], path.intercepts[:, None])
+
+        p, splits = self._whole.p, self._statistics.splits(self.options.fit_intercept)
+        at_once = max(min(settings().thread_count(), settings().memory // (128 * p * p)), 1)
+        while batch := list(itertools.islice(splits, at_once)):
+            yield from self._team.map(one, batch, p > 100)
+
+
+class WideRoute(Route):
+    def __init__(self, data: Dataset, folds: Folds, options: Options, team: Team) -> None:
+        self._data, self._folds, self.options = data, folds, options
+        self.n_targets = data.n_targets
+        self._wholes = [Problem(data.row_weights, y, options.fit_intercept) for y in data.targets.T]
+        self._design = (DenseDesign if data.sparse is None else SparseDesign)(data, options, team)
+        self._at_once = max(
+            min(settings().memory // working_set.problem_bytes(self._design) // 2, _MOST_PROBLEMS),
+            1,
+        )
+        self._design.describe(self._wholes)
+
+    def largest_l1(self) -> float:
+        return working_set.largest_l1(self._design, self._wholes[0])
+
+    def paths(self, alphas: Array, l1_ratio: float, starts: Array | None = None) -> list[Path]:
+        paths = []
+        for first in range(0, len(self._wholes), self._at_once):
+            part = slice(first, first + self._at_once)
+            warm = None if starts is None else starts[part]
+            paths += working_set.solve_paths(
+                self._design, self._wholes[part], alphas, l1_ratio, warm
+            )
+        return paths
+
+    def errors(self, alphas: Array, l1_ratio: float) -> Iterator[tuple[Path, Array]]:
+        data, splits = self._data, range(self._folds.n_splits)
+        for first in splits[:: self._at_once]:
+            weights = [
+                split_weights(data, self._folds, k) for k in splits[first : first + self._at_once]
+            ]
+            problems = [
+                Problem(train, data.targets[:, 0], self.options.fit_intercept)
+                for train, _ in weights
+            ]
+            self._design.describe(problems)
+            paths = working_set.solve_paths(self._design, problems, alphas, l1_ratio)
+            tests = [
+                (test, path.used, path.coefs[:, None], path.intercepts[:, None])
+                for (_, test), path in zip(weights, paths, strict=True)
+            ]
+            yield from zip(paths, holdout_errors(data, tests), strict=True)
+
+
+def make_options(
+    p: int,
+    fit_intercept: bool,
+    standardize: bool,
+    penalty_factor: object,
+    positive: bool,
+    tol: float,
+    max_iter: int,
+) -> Options:
+    factors = (
+        np.ones(p) if penalty_factor is None else checked_vector("penalty_factor", penalty_factor)
+    )
+    if len(factors) != p:
+        raise ValueError(f"penalty_factor has {len(factors)} entries for {p} feature(s)")
+    # A gap below this is rounding.
+    return Options(
+        bool(fit_intercept),
+        bool(standardize),
+        factors,
+        bool(positive),
+        max(tol, 1e-14),
+        int(max_iter),
+    )

@@ -1,0 +1,121 @@
+"""An elastic net small enough for one kernel: on a Gram matrix, or on its columns."""
+
+import abc
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lowdim.kernels.active_set import new_factor, solve_on_gram
+from lowdim.kernels.coordinate_descent import new_history, set_residual, solve_on_columns
+from lowdim.kernels.penalty import L1_FACTOR, NORM, Penalty, pull
+from lowdim.passes.threads import stop_if_cancelled
+from lowdim.sources.shard import Array
+
+# One call of a kernel does about this much work, so that Ctrl-C is heard.
+_CALL_WORK = 2e8
+# A penalty that no penalised column can overcome.
+OVERWHELMING = 1e200
+
+
+class Options(NamedTuple):
+    fit_intercept: bool
+    standardize: bool
+    factors: Array
+    positive: bool
+    tol: float
+    max_iter: int
+
+    def penalty(self, alpha: float, l1_ratio: float) -> Penalty:
+        return Penalty(float(alpha * l1_ratio), float(alpha * (1 - l1_ratio)), self.positive)
+
+    def columns(self, norms: Array, deviations: Array) -> Array:
+        """The kernels' description of each column. Standardising only scales its penalties."""
+        scale = deviations if self.standardize else 1.0
+        return np.array([norms, self.factors * scale, self.factors * scale * scale])
+
+    def feasible(self, start: Array, columns: Array) -> Array:
+        return np.where(columns[NORM] > 0, start.clip(0) if self.positive else start, 0.0)
+
+    def largest_l1(self, gradient: Array, columns: Array) -> float:
+        """The least l1 penalty that keeps every penalised column out, given their gradient then."""
+        penalised = (columns[L1_FACTOR] > 0) & (columns[NORM] > 0)
+        pulls = pull.py_func(gradient[penalised], Penalty(0, 0, self.positive))
+        return float((pulls / columns[L1_FACTOR, penalised]).max(initial=0))
+
+
+class Path(NamedTuple):
+    used: Array  # the columns that are ever in the model
+    coefs: Array  # penalties by those columns
+    intercepts: Array
+    gaps: Array
+    n_iter: Array
+    allowed_gap: float
+
+    def dense(self, p: int) -> Array:
+        coefs = np.zeros((len(self.coefs), p))
+        coefs[:, self.used] = self.coefs
+        return coefs
+
+
+class Subproblem(abc.ABC):
+    columns: Array
+    y_squared: float
+    _steps_a_call: int
+
+    @abc.abstractmethod
+    def _improve(
+        self, penalty: Penalty, coef: Array, target: float, steps: int
+    ) -> tuple[float, int]:
+        """The kernel. Returns the gap and the steps used."""
+
+    def solve(
+        self, penalty: Penalty, coef: Array, target: float, max_iter: int
+    ) -> tuple[float, int]:
+        """Improve `coef` in place. Returns the duality gap and the number of steps."""
+        spent = 0
+        while True:
+            stop_if_cancelled()
+            allowed = min(self._steps_a_call, max_iter - spent)
+            gap, steps = self._improve(penalty, coef, target, allowed)
+            spent += steps
+            if gap <= target or steps < allowed or spent >= max_iter:
+                return gap, spent
+
+
+class OnGram(Subproblem):
+    def __init__(self, gram: Array, linear: Array, y_squared: float, columns: Array) -> None:
+        self._arguments = gram, linear, float(y_squared), columns
+        self.columns, self.y_squared = columns, float(y_squared)
+        self._factor = new_factor(len(linear))
+        self._steps_a_call = max(int(_CALL_WORK / (len(linear) ** 2 + 1)), 3)
+
+    @property
+    def gradient(self) -> Array:
+        """At the latest solution."""
+        return self._factor.gradient
+
+    def _improve(
+        self, penalty: Penalty, coef: Array, target: float, steps: int
+    ) -> tuple[float, int]:
+        return solve_on_gram(*self._arguments, penalty, coef, self._factor, target, steps)
+
+
+class OnColumns(Subproblem):
+    """`data` is as `kernels.coordinate_descent` describes it, with `entries` stored values."""
+
+    def __init__(self, data: Any, entries: int, y: Array, columns: Array) -> None:
+        self._data, self._y, self.columns, self.y_squared = data, y, columns, float(y @ y)
+        self._history = new_history(len(y), columns.shape[1])
+        self._steps_a_call = max(int(_CALL_WORK / (entries + len(y))), 10)
+
+    def _improve(
+        self, penalty: Penalty, coef: Array, target: float, steps: int
+    ) -> tuple[float, int]:
+        arguments = self._data, self._y, self.y_squared, self.columns, penalty, coef
+        return solve_on_columns(*arguments, self._history, target, steps)
+
+    def residual(self, coef: Array) -> Array:
+        """With the multiple of a sparse design's `unit` as its last element."""
+        residual = np.empty(len(self._y) + 1)
+        set_residual(self._data, self._y, coef, residual)
+        return residual

@@ -1,0 +1,196 @@
+"""All that a regression needs from tall data: the moments of [X y], for each group of rows."""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from lowdim.kernels import elimination
+from lowdim.kernels.moments import uncentre
+from lowdim.linear_model.dataset import Dataset
+from lowdim.linear_model.folds import Folds, check_split_weights
+from lowdim.passes.moments import Method, moments_bytes, new_adder, plan_moments
+from lowdim.passes.summary import Moments
+from lowdim.passes.sweep import Blocks, blame_block, sweep
+from lowdim.passes.threads import stop_if_cancelled
+from lowdim.sources.shard import Array
+
+# Besides the groups: training sets in the making, a table for elimination, and an SVD.
+_SOLVE_MATRICES = 9
+# The rounding of float64 moments, relative to the sizes of the terms.
+ROUNDING = 2e-15
+
+
+class NeedsExactMoments(Exception):
+    """The problem is too ill-conditioned for float64 sums."""
+
+
+class Sample:
+    """The moments of one set of rows. Without an intercept, they are taken about the origin."""
+
+    def __init__(self, moments: Moments, stats: "Statistics", fit_intercept: bool) -> None:
+        self.p, self.weight, self.count = stats.p, moments.weight, moments.count
+        self._stats, self.has_intercept = stats, fit_intercept
+        deviations = np.sqrt(moments.diagonal()[: self.p] / self.weight)
+        self.deviations = np.where(deviations > 0, deviations, 1.0)
+        if not fit_intercept:
+            moments = moments.copy()
+            uncentre(moments.array)
+            moments.check_finite()
+        self._moments, self.mean = moments, moments.mean()
+
+    @functools.cached_property
+    def scatter(self) -> Array:
+        return self._moments.scatter()
+
+    def scale(self, standardize: bool) -> Array:
+        return self.deviations if standardize else np.ones(self.p)
+
+    def intercepts(self, coefs: Array) -> Array:
+        """For coefficients of shape (..., targets, p)."""
+        return self.mean[self.p :] - coefs @ self.mean[: self.p]
+
+    def require_exact(self) -> None:
+        if self._stats.can_be_redone:
+            raise NeedsExactMoments
+
+    @property
+    def is_exact(self) -> bool:
+        return self._stats.exact
+
+    def eliminated(self, ridge: Array, with_targets: bool = False) -> "Elimination":
+        """Eliminate every column of X that is not, within rounding, in the span of the others.
+
+        `with_targets` eliminates all columns as far as the arithmetic allows instead.
+        """
+        self.require_exact()
+        q = len(self.mean)
+        table = np.empty((2, q + 1, q))
+        elimination.fill_table(self._moments.array, ridge, table)
+        squares = self._moments.diagonal()
+        floor = (1e-30 * q if self.is_exact else ROUNDING * q) * squares
+        if not with_targets:
+            # What rounding the input to its dtype could have added to a dependent column.
+            raw = self.weight * self.mean**2 + 4 * (q + 4) * squares
+            floor = np.maximum(
+                floor,
+                self._stats.epsilon**2 * np.minimum(raw, 1e-3 * squares / self._stats.epsilon**2),
+            )
+        waiting = squares > 0
+        waiting[self.p :] &= with_targets
+        pivots, rows = [], []
+        while waiting.any():
+            stop_if_cancelled()
+            left = table[0].diagonal()
+            k = int(np.argmax(np.divide(left, floor, out=np.zeros(q), where=waiting)))
+            if not (waiting[k] and left[k] > floor[k]):
+                break
+            rows.append(table[0, k] / np.sqrt(left[k]))
+            elimination.eliminate(table, k)
+            pivots.append(k)
+            waiting[k] = False
+        return Elimination(np.array(pivots, int), np.reshape(rows, (-1, q)), table[0])
+
+    def mean_squared_errors(self, coefs: Array, intercepts: Array) -> Array:
+        """On these rows, for each of the models (models, targets, p), averaged over its targets."""
+        models, targets, _ = coefs.shape
+        signs = np.broadcast_to(-np.eye(targets), (models, targets, targets))
+        weights = np.concatenate([coefs, signs], axis=2).reshape(models * targets, -1)
+        squares = ((weights @ self.scatter) * weights).sum(axis=1)
+        reach = (abs(weights) @ np.sqrt(self.scatter.diagonal())) ** 2
+        offsets = self.weight * (weights @ self.mean + intercepts.ravel()) ** 2
+        if (squares + offsets < 1e7 * ROUNDING * reach).any():  # a near-perfect fit cancels
+            factor = self.eliminated(np.empty(0), with_targets=True).factor
+            squares = ((weights @ factor.T) ** 2).sum(axis=1)
+        return (squares.clip(0) + offsets).reshape(models, targets).mean(axis=1) / self.weight
+
+
+class Elimination(NamedTuple):
+    pivots: Array
+    factor: Array  # a Cholesky factor of the scatter, with one row for each pivot
+    table: Array  # as `kernels.elimination` leaves it
+
+
+class Statistics(NamedTuple):
+    groups: list[Moments]
+    is_partition: bool
+    p: int
+    epsilon: float  # the relative precision of X
+    exact: bool  # whether the sums are double-double
+    can_be_redone: bool = False
+
+    def whole(self, fit_intercept: bool) -> Sample:
+        moments = _pooled(self.groups if self.is_partition else self.groups[:1])
+        if not moments.weight > 0:
+            raise ValueError("the sample weights must not all be zero")
+        return Sample(moments, self, fit_intercept)
+
+    def splits(self, fit_intercept: bool) -> Iterator[tuple[Sample, Sample]]:
+        """Each split's training and test set."""
+        if self.is_partition:
+            pairs = _leave_each_out(self.groups, [])
+        else:
+            pairs = zip(self.groups[1::2], self.groups[2::2], strict=True)
+        for split, (train, test) in enumerate(pairs):
+            check_split_weights(split, train.weight, test.weight)
+            yield Sample(train, self, fit_intercept), Sample(test, self, True)
+
+    def plus(self, later: "Statistics") -> "Statistics":
+        groups = [_pooled(list(pair)) for pair in zip(self.groups, later.groups, strict=True)]
+        epsilon, exact = min(self.epsilon, later.epsilon), self.exact and later.exact
+        return self._replace(groups=groups, epsilon=epsilon, exact=exact)
+
+
+def _pooled(parts: list[Moments]) -> Moments:
+    total = parts[0].copy() if len(parts) > 1 else parts[0]
+    for part in parts[1:]:
+        total.append(part)
+    total.check_finite()
+    return total
+
+
+def _leave_each_out(
+    groups: list[Moments], others: list[Moments]
+) -> Iterator[tuple[Moments, Moments]]:
+    """By halving, in K log K merges. Subtracting a group from the whole could cancel."""
+    if len(groups) == 1:
+        yield others[0], groups[0]
+        return
+    left, right = groups[: len(groups) // 2], groups[len(groups) // 2 :]
+    yield from _leave_each_out(left, [_pooled(others + right)])
+    yield from _leave_each_out(right, [_pooled(others + left)])
+
+
+def input_epsilon(data: Dataset) -> float:
+    return 2.0**-23 if data.X.dtype.char in "ef" else 2.0**-52
+
+
+def statistics_bytes(data: Dataset, folds: Folds) -> int:
+    return (_SOLVE_MATRICES + 2 * folds.n_groups) * moments_bytes(data.joined.shape[1])
+
+
+def gather_statistics(data: Dataset, folds: Folds, exact: bool) -> Statistics:
+    """Read the data once."""
+    source, q = data.joined, data.joined.shape[1]
+    weighted = data.weights.given or not folds.is_partition
+    method = Method(row_by_row=exact, weighted=weighted, groups=folds.n_groups)
+    plan = plan_moments(source, method, (_SOLVE_MATRICES + folds.n_groups - 3) * moments_bytes(q))
+
+    def lane(blocks: Blocks) -> list[Moments]:
+        groups = [Moments.empty(q) for _ in range(folds.n_groups)]
+        add = new_adder(source, method, plan.block_rows, weighted)
+        for first, rows in blocks:
+            weights = data.weights.block(first, len(rows))
+            for group, index, repeats in folds.members(first, len(rows)):
+                shares = weights[index] if len(weights) else weights
+                if repeats is not None:
+                    shares = repeats * (shares if len(shares) else 1.0)
+                if not add(groups[group], rows[index], shares):
+                    blame_block(source, first, rows, weights)
+        return groups
+
+    lanes = sweep(source, plan, lane, "moments")
+    data.n_passes += 1
+    groups = [_pooled(list(parts)) for parts in zip(*lanes, strict=True)]
+    return Statistics(groups, folds.is_partition, data.p, input_epsilon(data), exact)
