@@ -13,6 +13,13 @@ class Race(NamedTuple):
     calls: int = 1  # how many operations one run of a contender makes
 
 
+class Timed(NamedTuple):
+    """What a contender returns if it times itself, as those in another process do."""
+
+    seconds: float
+    result: object
+
+
 class Job(NamedTuple):
     name: str
     prepare: Callable  # (size factor, scratch folder) -> Race
