@@ -34,7 +34,11 @@ def run_race(race, rounds, pause):
         np.ones(int(pause * 3e8))  # a virtual machine's first touch of a page can be very slow
         start = time.perf_counter()
         result = race.contenders[name]()
-        return result if isinstance(result, jobs.Timed) else ((time.perf_counter() - start) / race.calls, result)
+        return (
+            result
+            if isinstance(result, jobs.Timed)
+            else ((time.perf_counter() - start) / race.calls, result)
+        )
 
     first, errors = {}, {}
     for name in race.contenders:

@@ -58,7 +58,7 @@ def _response(X, true, rng):
 
 
 def ar_regression(n, p, rho, true):
-    """Centred, Fortran-ordered AR(1) columns, and a response with a third as much noise as signal."""
+    """Centred, Fortran-ordered AR(1) columns, and a response whose noise is 1/3 of its signal."""
     rng = np.random.default_rng(0)
     X = rng.standard_normal((p, n)).T
     for j in range(1, p):

@@ -62,7 +62,9 @@ def _lars(X, y, alphas):
     from sklearn.linear_model import lars_path
 
     gram = "auto" if len(X) > X.shape[1] else None
-    knots, _, coefs = _quiet(lars_path, X, y, Gram=gram, method="lasso", alpha_min=alphas[-1], max_iter=10**5)
+    knots, _, coefs = _quiet(
+        lars_path, X, y, Gram=gram, method="lasso", alpha_min=alphas[-1], max_iter=10**5
+    )
     right = np.searchsorted(-knots, -alphas).clip(1, len(knots) - 1)
     share = ((alphas - knots[right]) / (knots[right - 1] - knots[right])).clip(0, 1)
     return coefs[:, right - 1] * share + coefs[:, right] * (1 - share)
@@ -91,7 +93,9 @@ def _problem(name, size):
         return text_regression(max(int(20_000 * size), 200), max(int(200_000 * size), 8000), 1e-3)
     if name in ("khan", "gasoline"):
         if name == "khan":
-            values = np.column_stack([np.load(DATA / "khan.npz")[key] for key in ("X_train", "y_train")])
+            values = np.column_stack(
+                [np.load(DATA / "khan.npz")[key] for key in ("X_train", "y_train")]
+            )
         else:
             values = np.loadtxt(DATA / "gasoline.csv", delimiter=",", skiprows=1)
         values = values - values.mean(axis=0)
@@ -109,7 +113,9 @@ def _race(X, y, alphas, l1_ratio, ours, folder, descent=True):
     if l1_ratio == 1 and not scipy.sparse.issparse(X):
         contenders["lars_path"] = partial(_lars, X, y, alphas)
     if descent:
-        contenders |= _descent_peers(X, y, alphas, l1_ratio) | _outside(X, y, alphas, l1_ratio, folder)
+        contenders |= _descent_peers(X, y, alphas, l1_ratio) | _outside(
+            X, y, alphas, l1_ratio, folder
+        )
     return Race(contenders, lambda coefs: largest_gap(X, y, alphas, coefs, l1_ratio))
 
 
@@ -171,7 +177,9 @@ def ridge(cls, alpha, size, folder):
         return float(abs(model.coef_ - exact).max() / abs(exact).max())
 
     modules = {"lowdim": lowdim, "scikit-learn": sklearn.linear_model}
-    return Race({name: partial(getattr(m, cls)(alpha).fit, X, y) for name, m in modules.items()}, error)
+    return Race(
+        {name: partial(getattr(m, cls)(alpha).fit, X, y) for name, m in modules.items()}, error
+    )
 
 
 SHAPES = {

@@ -12,7 +12,9 @@ def main(folder):
     import adelie
     import scipy.sparse
 
-    y, alphas, (ratio,), X = (np.fromfile(folder / name) for name in ("y", "alphas", "l1_ratio", "X"))
+    y, alphas, (ratio,), X = (
+        np.fromfile(folder / name) for name in ("y", "alphas", "l1_ratio", "X")
+    )
     if (folder / "indptr").exists():
         indices, starts = (np.fromfile(folder / name, np.int32) for name in ("indices", "indptr"))
         X = scipy.sparse.csc_matrix((X, indices, starts), (len(y), len(starts) - 1))

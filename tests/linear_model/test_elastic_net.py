@@ -13,7 +13,7 @@ from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesS
 
 import lowdim
 from lowdim import ElasticNet, ElasticNetCV, Lasso, LassoCV, enet_path, lasso_path
-from tests.reference import DATA, covariance, duality_gap, needs_data, published, regression, table
+from tests.reference import DATA, centred, duality_gap, needs_data, published, regression, table
 
 SHAPES = {"tall": (90, 12), "wide": (40, 260)}
 shapes = pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
@@ -23,7 +23,7 @@ def check_optimal(model, X, y, weights=None, tol=1e-6):
     """The conditions for a minimum, from the definition."""
     weights = np.ones(len(X)) if weights is None else weights
     coef, residual = model.coef_, y - X @ model.coef_ - model.intercept_
-    deviations = np.sqrt(covariance(X, weights, 0).diagonal())
+    deviations = np.sqrt(np.average(centred(X, weights) ** 2, axis=0, weights=weights))
     scale = np.where(deviations > 1e-12, deviations, 1.0) ** model.standardize
     factors = model.alpha * (1 if model.penalty_factor is None else model.penalty_factor)
     l1, l2 = model.l1_ratio * factors * scale, (1 - model.l1_ratio) * factors * scale**2
@@ -96,11 +96,23 @@ def test_reported_gaps_are_true_and_small(tmp_path, l1_ratio, n, p, rho, form):
     assert_allclose(gaps / (y @ y / n), true, atol=1e-11)
 
 
-def test_a_model_too_large_for_a_gram_matrix():
-    X, y = regression(30, 4000)
-    model = ElasticNet(0.5, l1_ratio=0.0002, tol=1e-12).fit(X, y)
-    assert np.count_nonzero(model.coef_) > 3000
-    check_optimal(model, X, y, tol=1e-5)
+@pytest.mark.parametrize("positive", [False, True])
+@pytest.mark.parametrize("free", [0, 3])
+def test_a_model_too_large_for_a_gram_matrix(positive, free):
+    (X, y), factors = regression(30, 9000), 1.0 * (np.arange(9000) >= free)
+    model = ElasticNet(0.5, l1_ratio=0.0002, penalty_factor=factors, positive=positive).fit(X, y)
+    assert np.count_nonzero(model.coef_) > 2500
+    check_optimal(model, X, y)
+
+
+@pytest.mark.parametrize("l1_ratio", [1, 0.5])
+def test_a_large_model_on_very_sparse_columns(l1_ratio):
+    rng = np.random.default_rng(0)
+    X = scipy.sparse.random_array((3000, 9000), density=1e-3, rng=rng, format="csr")
+    y = X @ rng.normal(size=9000) + 3
+    model = ElasticNet(3e-4, l1_ratio=l1_ratio).fit(X, y)
+    assert np.count_nonzero(model.coef_) > 1000
+    check_optimal(model, X.toarray(), y)
 
 
 def test_no_penalty_and_a_pure_ridge():

@@ -65,3 +65,14 @@ def test_the_costliest_solve(python, tmp_path):
     np.save(tmp_path / "large.npy", with_singular_values(3000, np.logspace(0, -9, 900)))
     script = SCRIPT.replace("PCA(k)", "PCA(standardize=True)")
     assert float(python(script, "file", 0, "88MiB")) <= 88
+
+
+@pytest.mark.parametrize("shape", [(400_000, 60), (600, 40_000)], ids=["tall", "wide"])
+@pytest.mark.parametrize("model", ["LassoCV(alphas=20, eps=0.05, cv=3)", "RidgeCV()"])
+def test_regressions(python, tmp_path, shape, model):
+    rows = sample(600, shape[1], "f4")
+    np.save(tmp_path / "small.npy", np.tile(rows[:, :700], (shape[0] // 6000 + 1, 1)))
+    np.save(tmp_path / "large.npy", np.tile(rows, (shape[0] // 600, 1)))
+    start, stop = SCRIPT.index("pca = lowdim"), SCRIPT.index("\n\n    def status")
+    job = f"lowdim.{model}.fit(data, 0).predict(data, out='y.npy')"
+    assert float(python(SCRIPT[:start] + job + SCRIPT[stop:], "file", 0, "64MiB")) <= 64

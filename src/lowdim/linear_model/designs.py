@@ -13,13 +13,15 @@ import scipy.sparse
 from lowdim._config import settings
 from lowdim.kernels import symmetric
 from lowdim.linear_model.dataset import Dataset
-from lowdim.linear_model.subproblem import OnColumns, OnGram, Options, Subproblem
+from lowdim.linear_model.subproblem import OnColumns, OnDenseColumns, OnGram, Options, Subproblem
 from lowdim.passes.sweep import blame_block, progress, require_memory
 from lowdim.passes.threads import Team
 from lowdim.sources.shard import Array, pick
 
 _CHUNK_ENTRIES = 2**16
 _THREAD_ENTRIES = 2**18
+# A round of coordinate descent costs as much for each entry as this many dense multiply-adds.
+_SWEEPS_WORTH = 30_000
 
 
 class Problem:
@@ -47,7 +49,8 @@ Restriction = tuple[Problem, Array]  # a problem, and its working set
 
 
 class Design(abc.ABC):
-    uses_gram = True  # as a rule
+    needs_gram_room = True  # whether working sets should stay small enough for a Gram matrix
+    row_cost: float  # of a product with one row, in dense entries
 
     def __init__(self, data: Dataset, options: Options, team: Team) -> None:
         self.data, self.options, self.team = data, options, team
@@ -68,6 +71,24 @@ class Design(abc.ABC):
 
         `wanted` is that of the last call of `restrict`.
         """
+
+    def _add_gram(self, gram: Array, values: Array, is_first: bool) -> None:
+        n, size = values.shape
+        if n > 8 * size:  # by stretches of rows
+            pieces = np.array_split(values, settings().thread_count())
+            total = sum(
+                self.team.map(lambda piece: piece.T @ piece, pieces, values.size > _THREAD_ENTRIES)
+            )
+            gram[...] = total if is_first else gram + total
+            return
+
+        def panel(top: int) -> None:
+            rows, rest = slice(top, top + 128), slice(top, None)
+            product = values[:, rows].T @ values[:, rest]
+            gram[rows, rest] = product if is_first else gram[rows, rest] + product
+            gram[top + 128 :, rows] = gram[rows, top + 128 :].T
+
+        self.team.map(panel, range(0, size, 128), n * size * size > 2e7)
 
     def _fill_in(
         self, problem: Problem, shift: Any, sums: Array, squares: Array, products: Array
@@ -96,7 +117,7 @@ class DenseDesign(Design):
     def __init__(self, data: Dataset, options: Options, team: Team) -> None:
         super().__init__(data, options, team)
         self._kept = data.row_weights > 0
-        self._needs_shift = True
+        self._needs_shift, self.row_cost = True, data.p
 
     def _blocks(self, gathered: int = 0) -> Iterator[tuple[slice, Array]]:
         """Blocks whose rows, with `gathered` float64 values each, fit a share of the budget."""
@@ -183,24 +204,6 @@ class DenseDesign(Design):
         self.team.map(piece, range(0, len(rows), step), out.size > _THREAD_ENTRIES // 4)
         return out
 
-    def _add_gram(self, gram: Array, values: Array, is_first: bool) -> None:
-        n, size = values.shape
-        if n > 8 * size:  # by stretches of rows
-            pieces = np.array_split(values, settings().thread_count())
-            total = sum(
-                self.team.map(lambda piece: piece.T @ piece, pieces, values.size > _THREAD_ENTRIES)
-            )
-            gram[...] = total if is_first else gram + total
-            return
-
-        def panel(top: int) -> None:
-            rows, rest = slice(top, top + 128), slice(top, None)
-            product = values[:, rows].T @ values[:, rest]
-            gram[rows, rest] = product if is_first else gram[rows, rest] + product
-            gram[top + 128 :, rows] = gram[rows, top + 128 :].T
-
-        self.team.map(panel, range(0, size, 128), n * size * size > 2e7)
-
     def restrict(
         self, wanted: list[Restriction], exact: list[bool], memory: int
     ) -> list[Subproblem]:
@@ -231,7 +234,7 @@ class DenseDesign(Design):
                     OnGram(store, problem.gradient[chosen], problem.y_squared, columns)
                 )
             else:
-                subproblems.append(OnColumns(store, store.size, problem.y, columns))
+                subproblems.append(OnDenseColumns(store, problem.y, columns))
         return subproblems
 
     def gradients(self, wanted: list[Restriction], coefs: list[Array]) -> tuple[Array, Array]:
@@ -266,7 +269,7 @@ class DenseDesign(Design):
 class SparseDesign(Design):
     """A sparse matrix, centred implicitly."""
 
-    uses_gram = False
+    needs_gram_room = False
 
     def __init__(self, data: Dataset, options: Options, team: Team) -> None:
         super().__init__(data, options, team)
@@ -288,7 +291,7 @@ class SparseDesign(Design):
                 values = X.data[X.indptr[j] : X.indptr[j + 1]]
                 self._shift[j] = np.median(values[kept])
                 values -= self._shift[j]
-        self._X = X
+        self._X, self.row_cost = X, 10 * (X.nnz + 4 * data.p) / data.n
 
     def _products(self, values: Array, vectors: Array) -> Array:
         """`vectors @ X`, with `values` for X's entries."""
@@ -331,14 +334,24 @@ class SparseDesign(Design):
             means = problem.x_offset[chosen]
             data = X.indptr[:-1], X.indptr[1:], X.indices, X.data, means, problem.roots
             self._on_columns.append(OnColumns(data, X.nnz, problem.y, columns))
-            if insist and _gram_bytes(len(chosen)) <= memory:
-                gram = np.ascontiguousarray((X.T @ X).toarray()) - np.outer(means, means)
+            size = len(chosen)
+            is_cheap = self.data.n * size * (size + 200) < _SWEEPS_WORTH * X.nnz
+            if (insist or is_cheap) and _gram_bytes(size) <= memory:
+                gram = self._gram(X.tocsr(), memory) - np.outer(means, means)
                 subproblems.append(
                     OnGram(gram, problem.gradient[chosen], problem.y_squared, columns)
                 )
             else:
                 subproblems.append(self._on_columns[-1])
         return subproblems
+
+    def _gram(self, X: Any, memory: int) -> Array:
+        """Through dense blocks, since the columns that enter a model tend to be the full ones."""
+        n, size = X.shape
+        gram, step = np.empty((size, size)), max(min(memory // 4, 2**24) // (8 * size + 1), 1)
+        for first in range(0, n, step):
+            self._add_gram(gram, X[first : first + step].toarray(), first == 0)
+        return gram
 
     def gradients(self, wanted: list[Restriction], coefs: list[Array]) -> tuple[Array, Array]:
         tasks = [(k, coef) for k in range(len(wanted)) for coef in coefs[k]]

@@ -32,7 +32,7 @@ def suits_moments(data: Dataset, folds: Folds, is_path: bool) -> bool:
         return True
     if data.sparse is not None or data.n < data.p:
         return False
-    return not data.X.in_memory or (is_path and data.p <= 2000)
+    return not data.X.in_memory or data.p <= (2000 if is_path else 800)
 
 
 def check_grid(alphas: object, eps: float, l1_ratio: float) -> int:

@@ -4,10 +4,11 @@ import abc
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.linalg
 
 from lowdim.kernels.active_set import new_factor, solve_on_gram
 from lowdim.kernels.coordinate_descent import new_history, set_residual, solve_on_columns
-from lowdim.kernels.penalty import L1_FACTOR, NORM, Penalty, pull
+from lowdim.kernels.penalty import L1_FACTOR, L2_FACTOR, NORM, Penalty, duality_gap, pull
 from lowdim.passes.threads import stop_if_cancelled
 from lowdim.sources.shard import Array
 
@@ -52,9 +53,9 @@ class Path(NamedTuple):
     allowed_gap: float
 
     def dense(self, p: int) -> Array:
-        coefs = np.zeros((len(self.coefs), p))
-        coefs[:, self.used] = self.coefs
-        return coefs
+        coefs = np.zeros((p, len(self.coefs)))  # this way round, few pages are touched
+        coefs[self.used] = self.coefs.T
+        return coefs.T
 
 
 class Subproblem(abc.ABC):
@@ -119,3 +120,65 @@ class OnColumns(Subproblem):
         residual = np.empty(len(self._y) + 1)
         set_residual(self._data, self._y, coef, residual)
         return residual
+
+
+class OnDenseColumns(OnColumns):
+    """With a ridge term and far more columns than rows, coordinate descent crawls.
+
+    Newton's method on the dual then needs only n x n systems. The dual variable is the residual r,
+    and each coefficient is its shrunken x_j'r over its ridge weight.
+    """
+
+    def __init__(self, data: Array, y: Array, columns: Array) -> None:
+        super().__init__(data, data.size, y, columns)
+
+    def solve(
+        self, penalty: Penalty, coef: Array, target: float, max_iter: int
+    ) -> tuple[float, int]:
+        spent, Z, y = 0, self._data, self._y
+        if penalty.l2 > 0 and 2 * len(y) < len(coef):
+            gap = np.inf
+            for _ in range(8):
+                spent += self._newton(penalty, coef, min(50, max_iter - spent))
+                residual = y - coef @ Z
+                arguments = self.columns, penalty, residual @ residual, self.y_squared
+                gap = duality_gap(coef, Z @ residual, *arguments)
+                if gap <= target or spent >= max_iter:
+                    return gap, spent
+        gap, steps = super().solve(penalty, coef, target, max_iter - spent)
+        return gap, spent + steps
+
+    def _newton(self, penalty: Penalty, coef: Array, most_steps: int) -> int:
+        """Solve with a slight pull towards `coef` on columns whose own ridge term is too weak."""
+        Z, y, columns = self._data, self._y, self.columns
+        l1, l2 = penalty.l1 * columns[L1_FACTOR], penalty.l2 * columns[L2_FACTOR]
+        weights = np.maximum(l2, 1e-7 * columns[NORM] ** 2 + 1e-300)
+        anchor = (weights - l2) * coef
+
+        def dual(residual: Array) -> tuple[float, Array]:
+            drawn = Z @ residual + anchor
+            values = np.sign(drawn) * (pull.py_func(drawn, penalty) - l1).clip(0) / weights
+            return residual @ (residual / 2 - y) + weights @ values**2 / 2, values
+
+        residual = y - coef @ Z
+        value, values = dual(residual)
+        for steps in range(1, most_steps + 1):
+            stop_if_cancelled()
+            active, slope = values != 0, residual - y + values @ Z
+            scaled = Z[active] / np.sqrt(weights[active, None])
+            factor = scipy.linalg.cho_factor(scaled.T @ scaled + np.eye(len(y)), check_finite=False)
+            step, length = scipy.linalg.cho_solve(factor, slope), 1.0
+            enough = 1e-4 * (slope @ step) - 1e-14 * abs(value)
+            while (trial := dual(residual - length * step))[
+                0
+            ] > value - length * enough and length > 1e-12:
+                length /= 2
+            residual, is_same = (
+                residual - length * step,
+                (np.sign(trial[1]) == np.sign(values)).all(),
+            )
+            value, values = trial
+            if (is_same and length == 1) or steps == most_steps:
+                coef[:] = values
+                return steps
+        return 0

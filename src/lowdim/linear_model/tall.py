@@ -177,6 +177,9 @@ def gather_statistics(data: Dataset, folds: Folds, exact: bool) -> Statistics:
     method = Method(row_by_row=exact, weighted=weighted, groups=folds.n_groups)
     plan = plan_moments(source, method, (_SOLVE_MATRICES + folds.n_groups - 3) * moments_bytes(q))
 
+    # Blocks are copies here, so they should stay in cache.
+    plan = plan._replace(block_rows=min(plan.block_rows, max(2**17 // q, 1440)))
+
     def lane(blocks: Blocks) -> list[Moments]:
         groups = [Moments.empty(q) for _ in range(folds.n_groups)]
         add = new_adder(source, method, plan.block_rows, weighted)

@@ -38,7 +38,10 @@ class _Walk:
         self.problem, self._options = problem, options
         p, columns = len(problem.gradient), problem.columns
         top = options.largest_l1(problem.gradient, columns) / (l1_ratio or np.inf)
-        alphas, self._asked = _with_stepping_stones(alphas, top if start is None else 0)
+        is_tall = len(problem.y) > 4 * p  # then any working set gives a sensible model
+        alphas, self._asked = _with_stepping_stones(
+            alphas, 0 if is_tall or start is not None else top
+        )
         self._penalties = [options.penalty(alpha, l1_ratio) for alpha in alphas]
         first = np.zeros(p) if start is None else options.feasible(start, columns)
         self._start = np.flatnonzero(first), first[first != 0]
@@ -51,12 +54,13 @@ class _Walk:
             self._scores, problem.gradient, columns, options.penalty(min(top, alphas[0]), l1_ratio)
         )
         self._always = np.flatnonzero((columns[L1_FACTOR] * l1_ratio == 0) & (columns[NORM] > 0))
-        self.working_set, self.needs_gram, self._stalls = np.empty(0, int), False, 0
+        self.working_set, self.needs_gram = np.empty(0, int), False
+        self._stalls, self._first = 0, -1
 
     def choose(self, stride: int, extra: int, most: int) -> None:
         """Pick the penalties of the next round, and its working set."""
         again = [k for k in self.pending if k < len(self._solutions)]
-        fresh = self.pending[len(again) :][: stride if len(again) <= stride else 0]
+        fresh = self.pending[len(again) :][: max(stride - len(again) * 3 // 4, 0)]
         if fresh and not self._asked[fresh].all():  # long steps, so few at a time
             fresh = fresh[: max(stride // 12, 1)]
         self.batch = again + fresh
@@ -65,7 +69,9 @@ class _Walk:
         held = np.unique(
             np.concatenate([self._always, self.working_set[: self._stalls and None], *supports])
         )
-        extra = max(min(max(extra, len(held) // 2) << min(self._stalls, 20), most - len(held)), 16)
+        extra = max(
+            min(max(extra, len(held) * 3 // 4) << min(self._stalls, 20), most - len(held)), 16
+        )
         scores = self._scores
         scores[held] = -np.inf
         best = (
@@ -75,10 +81,10 @@ class _Walk:
         )
         self.working_set = np.union1d(held, best[scores[best] > -np.inf])
 
-    def solve(self, subproblem: Subproblem, can_switch: bool) -> Array:
+    def solve(self, subproblem: Subproblem) -> Array:
         """The batch's coefficients on the working set."""
         coefs = np.zeros((len(self.batch), len(self.working_set)))
-        impatient = can_switch and isinstance(subproblem, OnColumns) and not self.needs_gram
+        impatient = isinstance(subproblem, OnColumns) and not self.needs_gram
         for row, k in enumerate(self.batch):
             if k < len(self._solutions) or row == 0:
                 support, values = (
@@ -131,9 +137,7 @@ class _Walk:
                 self.pending.remove(k)
             if k in self.pending or k == self.batch[-1]:
                 raise_scores(self._scores, gradient, problem.columns, penalty)
-        tried_twice = (
-            self._n_iter[first] and first in self.pending and first == getattr(self, "_first", -1)
-        )
+        tried_twice = first in self.pending and first == self._first
         self._stalls, self._first = self._stalls + 1 if tried_twice else 0, first
 
     def path(self) -> Path:
@@ -186,18 +190,18 @@ def solve_paths(
     memory = budget // 3 // len(walks)
     # The Gram matrix of this many columns costs about as much as the product that checks it.
     extra = int(
-        math.sqrt(p * min(stride, len(alphas) + 2)) * (0.7 if design.data.X.in_memory else 2)
+        math.sqrt(design.row_cost * min(stride, len(alphas) + 2))
+        * (0.7 if design.data.X.in_memory else 2)
     )
-    most = math.isqrt(memory // 16) if design.uses_gram else p
+    extra = max(extra, min(design.data.n // 4, 200))
+    most = math.isqrt(memory // 16) if design.needs_gram_room else p
     while unfinished := [walk for walk in walks if walk.pending]:
         for walk in unfinished:
             walk.choose(stride, extra, most)
         wanted = [(walk.problem, walk.working_set) for walk in unfinished]
         subproblems = design.restrict(wanted, [walk.needs_gram for walk in unfinished], memory)
         pairs = list(zip(unfinished, subproblems, strict=True))
-        coefs = design.team.map(
-            lambda pair: pair[0].solve(pair[1], True), pairs, len(wanted[0][1]) > 100
-        )
+        coefs = design.team.map(lambda pair: pair[0].solve(pair[1]), pairs, len(wanted[0][1]) > 100)
         del subproblems, pairs
         gradients, squares = design.gradients(wanted, coefs)
         edges = np.cumsum([0, *map(len, coefs)])
