@@ -1,4 +1,4 @@
-"""Time adelie on the problem that jobs/regression.py wrote. It runs in an environment of its own."""
+"""Time adelie, in an environment of its own, on the problem that jobs/regression.py wrote."""
 
 import os
 import sys

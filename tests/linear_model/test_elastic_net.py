@@ -1,5 +1,5 @@
 import _thread
-import threading
+import itertools
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesS
 
 import lowdim
 from lowdim import ElasticNet, ElasticNetCV, Lasso, LassoCV, enet_path, lasso_path
+from lowdim.linear_model.subproblem import Subproblem
 from tests.reference import DATA, centred, duality_gap, needs_data, published, regression, table
 
 SHAPES = {"tall": (90, 12), "wide": (40, 260)}
@@ -243,14 +244,37 @@ def test_passes_over_files(tmp_path):
         assert_allclose(model.mse_path_, LassoCV(eps=0.01, cv=3).fit(X, y).mse_path_, 1e-3)
 
 
-def test_a_long_path_answers_ctrl_c():
-    X, y = regression(300, 3000, 0.95)
-    model, timer = LassoCV(alphas=100_000), threading.Timer(1, _thread.interrupt_main)
-    LassoCV(alphas=3).fit(X, y)
-    timer.start()
+def test_a_long_path_answers_ctrl_c(monkeypatch):
+    solve, calls, model = Subproblem.solve, itertools.count(), LassoCV(alphas=5000)
+
+    def interrupting(*args):
+        if next(calls) == 50:
+            _thread.interrupt_main()
+        return solve(*args)
+
+    monkeypatch.setattr(Subproblem, "solve", interrupting)
     with pytest.raises(KeyboardInterrupt):
-        model.fit(X, y)
+        model.fit(*regression(100, 3000))
+    assert next(calls) < 200
     assert not hasattr(model, "coef_")
+
+
+@pytest.mark.parametrize("shape", [(150, 260), (300, 50)])
+def test_dependent_columns_that_are_unpenalised(shape):
+    for seed in range(10):
+        X, y = regression(*shape, seed=seed)
+        X[:, :3], X[:, 3] = np.eye(3)[np.arange(len(X)) % 3], X[:, 9]
+        factors = 1.0 * (np.arange(shape[1]) > 3)
+        check_optimal(ElasticNet(0.003, penalty_factor=factors).fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("degree", [11, 12, 14])
+@pytest.mark.parametrize("alpha", [0, 1e-12])
+def test_a_gap_that_rounding_hides_is_not_claimed(degree, alpha):
+    x = np.linspace(0, 1, 200)
+    X, y = np.vander(x, degree + 1, True)[:, 1:], np.sin(20 * x)
+    with pytest.warns(lowdim.ConvergenceWarning, match="dependent"):
+        assert Lasso(alpha).fit(X, y).score(X, y) > 0.1
 
 
 @needs_data

@@ -4,6 +4,7 @@ import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 from sklearn.model_selection import KFold
 
 import lowdim
@@ -47,6 +48,44 @@ def test_dependent_columns_give_the_least_norm_and_the_rank(n, dtype):
     model = LinearRegression().fit(X, 5 * a + c + 1.0)
     assert model.rank_ == 3
     check(model, ([2, -1, 2, 1, 0, 1], 1), 100 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("f8", 1e8), ("f8", 1e14), ("f4", 1e8)])
+@pytest.mark.parametrize("shape", [(40, 100), (60, 30)])
+def test_one_huge_column(shape, dtype, size):
+    X, y = regression(*shape)
+    X[:, 7] *= size
+    X = X.astype(dtype)
+    # So large a column is as good as unpenalised, as it is at this size already.
+    tame = X.astype(float) * np.where(np.arange(shape[1]) == 7, 1e5 / size, 1)
+    for model in (Ridge(), LinearRegression(), RidgeCV(), PCR(29)):
+        expected = clone(model).fit(tame, y)
+        assert_allclose(model.fit(X, y).predict(X), expected.predict(tame), atol=1e-6)
+        assert_allclose(getattr(model, "cv_mean_", 0), getattr(expected, "cv_mean_", 0), 1e-6)
+    assert_allclose(
+        Ridge().fit(X, y).predict(X), tame @ ridge(tame, y, 1)[0] + ridge(tame, y, 1)[1], atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("f2", 30), ("f4", 1e5), ("f8", 1e9)])
+def test_a_dependence_among_large_columns_leaves_small_ones_alone(dtype, size):
+    Z = np.random.default_rng(0).normal(size=(60, 3))
+    X = (Z[:, [0, 1, 2, 0]] * [size, 1 / size, 1, 3 * size]).astype(dtype)
+    model = LinearRegression().fit(X, Z.sum(axis=1))
+    assert model.rank_ == 3
+    assert_allclose(model.coef_, [0.1 / size, size, 1, 0.3 / size], 1e-3)
+
+
+def test_wide_columns_too_unlike_for_float64_are_refused():
+    X, y = regression(40, 100)
+    X[:, 7] *= 1e30
+    with pytest.raises(ValueError, match="Rescale"):
+        Ridge().fit(X, y)
+
+
+def test_rows_of_weight_zero_do_not_count_in_the_standard_error():
+    (X, y), kept = regression(60, 5), np.arange(60) % 2
+    assert_allclose(RidgeCV().fit(X, y, kept).cv_se_, RidgeCV().fit(X[1::2], y[1::2]).cv_se_)
 
 
 def test_a_long_ill_conditioned_file_takes_a_second_pass(tmp_path):

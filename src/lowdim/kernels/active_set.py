@@ -24,6 +24,7 @@ from lowdim.kernels.penalty import (
     coordinate_minimum,
     duality_gap,
     gradient_noise,
+    objective_noise,
     penalty_value,
     pull,
 )
@@ -47,15 +48,24 @@ class Factor(NamedTuple):
     gradient: Floats
     slope: Floats
     step: Floats
+    best: Floats
 
 
 @register_jitable
 def new_factor(size: int) -> Factor:
-    vectors = np.zeros((3, size))
+    vectors = np.zeros((4, size))
     order, is_active = np.zeros(size, np.intp), np.zeros(size, np.bool_)
     triangle, counters = np.empty((size, (size + 7 >> 3 | 1) << 3)), np.zeros(2, np.int32)
     return Factor(
-        triangle, order, is_active, counters, np.zeros(1), vectors[0], vectors[1], vectors[2]
+        triangle,
+        order,
+        is_active,
+        counters,
+        np.zeros(1),
+        vectors[0],
+        vectors[1],
+        vectors[2],
+        vectors[3],
     )
 
 
@@ -146,10 +156,15 @@ def _append(
         # The trade leaves the fit as it is, so the objective is linear along it.
         _solve_triangle(factor, column, _TRANSPOSED)
         gain = _descent(j, coef, factor, columns, penalty)
-        size = abs(gain) + penalty.l1 * columns[L1_FACTOR, j]
+        dearest = penalty.l1 * columns[L1_FACTOR, j] / columns[NORM, j]
         for i in range(count):
-            gain -= column[i] * _descent(factor.order[i], coef, factor, columns, penalty)
-        grows = gain * coef[j] > 1e-10 * size * abs(coef[j]) and penalty.l1 > 0
+            k = factor.order[i]
+            gain -= column[i] * _descent(k, coef, factor, columns, penalty)
+            dearest = max(dearest, penalty.l1 * columns[L1_FACTOR, k] / columns[NORM, k])
+        # A gain that is nothing beside the penalties is rounding.
+        grows = (
+            dearest > 0 and gain * math.copysign(1.0, coef[j]) > 1e-8 * dearest * columns[NORM, j]
+        )
         direction = math.copysign(1.0, coef[j] if grows else -coef[j])
         for i in range(count):
             column[i] *= -direction
@@ -292,16 +307,24 @@ def solve_on_gram(
     Returns the duality gap and the rounds used. A round costs so little that it goes on past
     `target` while columns wait to enter. Fewer than `most_rounds` means that it can do no better.
     """
-    gradient, objective = factor.gradient, np.inf
-    gap = r_squared = set_gradient(gram, linear, y_squared, coef, gradient)
+    gradient, objective, gap = factor.gradient, np.inf, np.inf
+    set_gradient(gram, linear, y_squared, coef, gradient)
     for rounds in range(1, most_rounds + 1):
         _match_support(gram, coef, factor, columns, penalty)
         _newton(coef, factor, columns, penalty)
         r_squared = set_gradient(gram, linear, y_squared, coef, gradient)
-        last_gap, gap = gap, duality_gap(coef, gradient, columns, penalty, r_squared, y_squared)
         last, objective = objective, r_squared / 2 + penalty_value(coef, columns, penalty)
+        objective += objective_noise(coef, columns, y_squared)
+        if not objective <= last + 1e-10 * y_squared:  # rounding has taken over
+            for j in range(len(coef)):
+                coef[j] = factor.best[j]
+            set_gradient(gram, linear, y_squared, coef, gradient)
+            return gap, rounds
+        last_gap, gap = gap, duality_gap(coef, gradient, columns, penalty, r_squared, y_squared)
         if rounds == most_rounds or (objective >= last and gap >= last_gap):
             return gap, rounds
+        for j in range(len(coef)):
+            factor.best[j] = coef[j]
         noise = gradient_noise(coef, columns, y_squared)
         if _bring_in(gram, coef, gradient, columns, penalty, noise) == 0 and gap <= target:
             return gap, rounds

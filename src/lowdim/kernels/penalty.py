@@ -55,12 +55,25 @@ def penalty_value(coef: Floats, columns: Floats, penalty: Penalty) -> float:
 
 
 @inner
-def gradient_noise(coef: Floats, columns: Floats, y_squared: float) -> float:
-    """The rounding error of a gradient entry, for each unit of its column's norm."""
+def _reach(coef: Floats, columns: Floats) -> float:
+    """How large the terms of X b are before they cancel."""
     reach = 0.0
     for j in range(len(coef)):
         reach += abs(coef[j]) * columns[NORM, j]
-    return 1e-13 * math.sqrt(y_squared) + 4e-15 * reach
+    return reach
+
+
+@inner
+def gradient_noise(coef: Floats, columns: Floats, y_squared: float) -> float:
+    """The rounding that we forgive in a gradient entry, for each unit of its column's norm."""
+    size = math.sqrt(y_squared)
+    return 1e-13 * size + 4e-15 * min(_reach(coef, columns), 1e4 * size)
+
+
+@inner
+def objective_noise(coef: Floats, columns: Floats, y_squared: float) -> float:
+    """The objective's rounding, once coefficients cancel so much that it counts."""
+    return 1e-16 * max(_reach(coef, columns) ** 2 - 1e4 * y_squared, 0.0)
 
 
 @kernel
@@ -78,6 +91,7 @@ def duality_gap(
     ridge term as extra rows. A pure ridge penalty takes it as it is.
     """
     noise = gradient_noise(coef, columns, y_squared)
+    doubt = objective_noise(coef, columns, y_squared)
     shrink, ridge, absolute, aligned, unshrunk = 1.0, 0.0, 0.0, 0.0, 0.0
     for j in range(len(coef)):
         b, g, slack = coef[j], gradient[j], noise * columns[NORM, j]
@@ -95,9 +109,9 @@ def duality_gap(
         if excess > 0:
             unshrunk += excess * excess / (2 * l2)
     if penalty.l1 == 0 and unshrunk < np.inf:
-        return max(unshrunk + ridge / 2 - aligned, 0.0)
+        return max(unshrunk + ridge / 2 - aligned, 0.0) + doubt
     shrunk = (1 - shrink) ** 2 * (r_squared + ridge) / 2 + absolute - shrink * (aligned - ridge)
-    return max(shrunk, 0.0)
+    return max(shrunk, 0.0) + doubt
 
 
 @kernel

@@ -222,6 +222,7 @@ class LinearModel(Regressor):
             if self._result_names is None and self._statistics:
                 with solver_threads(self.n_features_in_):
                     try:
+                        self._check_params()
                         self._adopt(self._solve_tall(self._statistics, None))
                     except ValueError as error:
                         raise not_fitted(f"the rows so far cannot be fitted: {error}") from None

@@ -214,7 +214,9 @@ class DenseDesign(Design):
             on_gram = _gram_bytes(size) <= memory and (insist or size <= max(4 * n, 2500))
             if not on_gram and 8 * n * size > memory:
                 needed = min(_gram_bytes(size), 8 * n * size) * settings().memory // memory
-                require_memory(needed, f"A model on {size:,} columns", "Use larger penalties, or: ")
+                require_memory(
+                    needed, f"A model on {size:,} columns", "Larger penalties need less. "
+                )
             stores.append((on_gram, np.empty((size, size if on_gram else n))))
         self._gathered: list[Array] = []
         for span, rows in self._blocks(sum(len(chosen) for _, chosen in wanted)):

@@ -118,10 +118,15 @@ def make_folds(cv: Any, data: Dataset, groups: Any) -> Folds:
 
 
 def _from_pairs(pairs: Any, n: int) -> Folds:
-    counts = []
+    counts: list[Array] = []
     for train, test in pairs:
         for rows in (train, test):
-            count = np.bincount(np.arange(n)[rows], minlength=n)
+            try:
+                count = np.bincount(np.arange(n)[rows], minlength=n)
+            except IndexError as error:
+                raise ValueError(
+                    f"split {len(counts) // 2} of cv does not fit {n} rows: {error}"
+                ) from None
             counts.append(count.astype(np.min_scalar_type(count.max())))
     if not counts:
         raise ValueError("cv gave no splits; a generator is used up by one fit, so pass a list")

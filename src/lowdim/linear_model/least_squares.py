@@ -6,9 +6,9 @@ from scipy.linalg import lapack
 
 from lowdim.linear_model.base import LinearModel, Results
 from lowdim.linear_model.dataset import Dataset
-from lowdim.linear_model.decomposition import WideDecomposition
 from lowdim.linear_model.folds import Folds
-from lowdim.linear_model.tall import Sample, Statistics
+from lowdim.linear_model.tall import Elimination, Sample, Statistics
+from lowdim.linear_model.wide_decomposition import WideDecomposition
 from lowdim.passes.threads import solver_threads
 from lowdim.sources.shard import Array
 
@@ -81,17 +81,32 @@ def solve_ridge(sample: Sample, alpha: float, standardize: bool) -> Results:
         coef, rank = solved
         return {"coef_": coef, "intercept_": sample.intercepts(coef)} | _rank(alpha, rank)
 
-    pivots, _, table = sample.eliminated(ridge)
-    coef, intercept = np.zeros((p, len(sample.mean) - p)), table[-1, p:]
-    coef[pivots] = table[pivots, p:]
-    dependent = np.setdiff1d(np.flatnonzero(sample.scatter.diagonal()[:p]), pivots)
-    if len(dependent):  # slide along the null space to the least norm
-        null = np.zeros((p, len(dependent)))
-        null[pivots], null[dependent] = -table[np.ix_(pivots, dependent)], np.eye(len(dependent))
-        axes, triangle = np.linalg.qr(null * scale[:, None])
-        slide = scipy.linalg.solve_triangular(triangle, axes.T @ (coef * scale[:, None]))
-        coef, intercept = coef - null @ slide, intercept + table[-1, dependent] @ slide
-    return {"coef_": coef.T.copy(), "intercept_": intercept.copy()} | _rank(alpha, len(pivots))
+    reduced = sample.eliminated(ridge)
+    coef = np.zeros((p, len(sample.mean) - p))
+    coef[reduced.pivots] = reduced.table[reduced.pivots, p:]
+    slide = _slide_to_least_norm(sample, reduced, coef, scale)
+    results = {
+        "coef_": (coef - slide).T.copy(),
+        "intercept_": reduced.table[-1, p:] + sample.mean[:p] @ slide,
+    }
+    return results | _rank(alpha, len(reduced.pivots))
+
+
+def _slide_to_least_norm(sample: Sample, reduced: Elimination, coef: Array, scale: Array) -> Array:
+    """The part of `coef` that lies along the dependences among the columns."""
+    p, pivots, squares = sample.p, reduced.pivots, sample.scatter.diagonal()
+    dependent = np.setdiff1d(np.flatnonzero(squares[:p]), pivots)
+    if not len(dependent):
+        return np.zeros_like(coef)
+    null, noise = np.zeros((p, len(dependent))), reduced.floor[dependent]
+    null[pivots] = -reduced.table[np.ix_(pivots, dependent)]
+    # A small column's share in a large one's rounding is no part of the dependence.
+    null[null**2 * squares[:p, None] <= 100 * noise] = 0
+    null[dependent] = np.eye(len(dependent))
+    axes, triangle = np.linalg.qr(null * scale[:, None])
+    amounts = scipy.linalg.solve_triangular(triangle, axes.T @ (coef * scale[:, None]))
+    harm = ((reduced.factor[:, :p] @ null @ amounts) ** 2).sum(axis=0) + noise @ amounts**2
+    return null @ amounts * (harm <= 1e-3 * squares[p:])  # the fit comes before the norm
 
 
 def _by_cholesky(sample: Sample, ridge: Array) -> tuple[Array, int] | None:

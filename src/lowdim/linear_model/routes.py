@@ -18,6 +18,7 @@ from lowdim.linear_model.folds import Folds
 from lowdim.linear_model.holdout import holdout_errors, split_weights
 from lowdim.linear_model.subproblem import OVERWHELMING, OnGram, Options, Path
 from lowdim.linear_model.tall import Sample, Statistics, statistics_bytes
+from lowdim.passes.sweep import require_memory
 from lowdim.passes.threads import Team
 from lowdim.sources.shard import Array
 
@@ -74,7 +75,8 @@ def warn_if_unconverged(paths: list[Path]) -> None:
     if missed := int((shares > 1).sum()):
         message = (
             f"{missed} of {len(shares)} fits stopped with a duality gap up to {shares.max():.2g} "
-            "times what tol allows. Raise max_iter, tol or the penalty."
+            "times what tol allows. Raise max_iter; or, if columns are all but dependent, raise "
+            "the penalty or use LinearRegression."
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=5)
 
@@ -134,25 +136,30 @@ class WideRoute(Route):
     def __init__(self, data: Dataset, folds: Folds, options: Options, team: Team) -> None:
         self._data, self._folds, self.options = data, folds, options
         self.n_targets = data.n_targets
-        self._wholes = [Problem(data.row_weights, y, options.fit_intercept) for y in data.targets.T]
         self._design = (DenseDesign if data.sparse is None else SparseDesign)(data, options, team)
-        self._at_once = max(
-            min(settings().memory // working_set.problem_bytes(self._design) // 2, _MOST_PROBLEMS),
-            1,
-        )
-        self._design.describe(self._wholes)
+        if not data.X.in_memory:
+            require_memory(24 * data.p * data.n_targets, f"{data.n_targets} models of this width")
+        room = settings().memory // working_set.problem_bytes(self._design) // 2
+        self._at_once = max(min(room, _MOST_PROBLEMS), 1)
+        self._first_targets = self._targets(0)
+
+    def _targets(self, first: int) -> list[Problem]:
+        """As many targets, from `first` on, as can share passes."""
+        data, intercept = self._data, self.options.fit_intercept
+        targets = data.targets.T[first : first + self._at_once]
+        problems = [Problem(data.row_weights, y, intercept) for y in targets]
+        self._design.describe(problems)
+        return problems
 
     def largest_l1(self) -> float:
-        return working_set.largest_l1(self._design, self._wholes[0])
+        return working_set.largest_l1(self._design, self._first_targets[0])
 
     def paths(self, alphas: Array, l1_ratio: float, starts: Array | None = None) -> list[Path]:
         paths = []
-        for first in range(0, len(self._wholes), self._at_once):
-            part = slice(first, first + self._at_once)
-            warm = None if starts is None else starts[part]
-            paths += working_set.solve_paths(
-                self._design, self._wholes[part], alphas, l1_ratio, warm
-            )
+        for first in range(0, self.n_targets, self._at_once):
+            problems = self._targets(first) if first else self._first_targets
+            warm = None if starts is None else starts[first:]
+            paths += working_set.solve_paths(self._design, problems, alphas, l1_ratio, warm)
         return paths
 
     def errors(self, alphas: Array, l1_ratio: float) -> Iterator[tuple[Path, Array]]:

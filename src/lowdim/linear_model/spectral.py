@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from lowdim._config import settings
 from lowdim.linear_model.base import LinearModel, Results, check, checked_vector, is_count
 from lowdim.linear_model.dataset import Dataset
-from lowdim.linear_model.decomposition import Decomposition, TallDecomposition, WideDecomposition
+from lowdim.linear_model.decomposition import Decomposition, TallDecomposition
 from lowdim.linear_model.folds import Folds, choose, summarise
 from lowdim.linear_model.holdout import holdout_errors, split_weights
 from lowdim.linear_model.least_squares import solve_ridge, solve_wide_ridge
 from lowdim.linear_model.tall import Statistics
+from lowdim.linear_model.wide_decomposition import WideDecomposition
 from lowdim.passes.threads import solver_threads
 from lowdim.sources.shard import Array
 
@@ -35,7 +37,16 @@ class _SpectralModel(LinearModel):
         for split in range(folds.n_splits):
             train, test = split_weights(data, folds, split)
             svd = self._wide(data, train)
-            errors += holdout_errors(data, [(test, slice(None), *svd.models(shares(svd)))])
+            candidates = shares(svd)
+            step = max(settings().memory // (96 * data.p * data.n_targets), 1)
+            batches = (
+                svd.models(candidates[k : k + step]) for k in range(0, len(candidates), step)
+            )
+            errors.append(
+                np.concatenate(
+                    [holdout_errors(data, [(test, slice(None), *models)])[0] for models in batches]
+                )
+            )
         return np.transpose(errors)
 
     def _wide(self, data: Dataset, weights: Array) -> WideDecomposition:

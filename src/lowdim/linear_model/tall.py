@@ -72,11 +72,10 @@ class Sample:
         floor = (1e-30 * q if self.is_exact else ROUNDING * q) * squares
         if not with_targets:
             # What rounding the input to its dtype could have added to a dependent column.
-            raw = self.weight * self.mean**2 + 4 * (q + 4) * squares
-            floor = np.maximum(
-                floor,
-                self._stats.epsilon**2 * np.minimum(raw, 1e-3 * squares / self._stats.epsilon**2),
-            )
+            epsilon = self._stats.epsilon
+            stored = epsilon**2 * (self.weight * self.mean**2 + squares)
+            computed = 4 * (q + 4) * min(epsilon, 2.0**-23) ** 2 * squares
+            floor = np.maximum(floor, np.minimum(stored + computed, 1e-3 * squares))
         waiting = squares > 0
         waiting[self.p :] &= with_targets
         pivots, rows = [], []
@@ -90,7 +89,7 @@ class Sample:
             elimination.eliminate(table, k)
             pivots.append(k)
             waiting[k] = False
-        return Elimination(np.array(pivots, int), np.reshape(rows, (-1, q)), table[0])
+        return Elimination(np.array(pivots, int), np.reshape(rows, (-1, q)), table[0], floor)
 
     def mean_squared_errors(self, coefs: Array, intercepts: Array) -> Array:
         """On these rows, for each of the models (models, targets, p), averaged over its targets."""
@@ -110,6 +109,7 @@ class Elimination(NamedTuple):
     pivots: Array
     factor: Array  # a Cholesky factor of the scatter, with one row for each pivot
     table: Array  # as `kernels.elimination` leaves it
+    floor: Array  # for each column, the sum of squares that is only rounding
 
 
 class Statistics(NamedTuple):
@@ -163,7 +163,7 @@ def _leave_each_out(
 
 
 def input_epsilon(data: Dataset) -> float:
-    return 2.0**-23 if data.X.dtype.char in "ef" else 2.0**-52
+    return {"e": 2.0**-10, "f": 2.0**-23}.get(data.X.dtype.char, 2.0**-52)
 
 
 def statistics_bytes(data: Dataset, folds: Folds) -> int:

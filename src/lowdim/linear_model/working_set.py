@@ -64,53 +64,41 @@ class _Walk:
         if fresh and not self._asked[fresh].all():  # long steps, so few at a time
             fresh = fresh[: max(stride // 12, 1)]
         self.batch = again + fresh
-        latest = self._solutions[-1] if self._solutions else self._start
-        supports = [latest[0], *(self._solutions[k][0] for k in again)]
-        held = np.unique(
-            np.concatenate([self._always, self.working_set[: self._stalls and None], *supports])
-        )
-        extra = max(
-            min(max(extra, len(held) * 3 // 4) << min(self._stalls, 20), most - len(held)), 16
-        )
-        scores = self._scores
-        scores[held] = -np.inf
-        best = (
-            np.argpartition(scores, -extra)[-extra:]
-            if extra < len(scores)
-            else np.arange(len(scores))
-        )
-        self.working_set = np.union1d(held, best[scores[best] > -np.inf])
+        supports = [self._latest()[0], *(self._solutions[k][0] for k in again)]
+        if self._stalls:  # a set that only grows must end in success
+            supports.append(self.working_set)
+        held = np.unique(np.concatenate([self._always, *supports]))
+        extra = max(extra, len(held) * 3 // 4) << min(self._stalls, 20)
+        extra = min(max(min(extra, most - len(held)), 16), len(self._scores))
+        self._scores[held] = -np.inf
+        best = np.argpartition(self._scores, -extra)[-extra:]
+        self.working_set = np.union1d(held, best[self._scores[best] > -np.inf])
+
+    def _latest(self) -> tuple[Array, Array]:
+        return self._solutions[-1] if self._solutions else self._start
+
+    def stored_bytes(self) -> int:
+        return 16 * sum(len(support) for support, _ in self._solutions)
 
     def solve(self, subproblem: Subproblem) -> Array:
         """The batch's coefficients on the working set."""
         coefs = np.zeros((len(self.batch), len(self.working_set)))
-        impatient = isinstance(subproblem, OnColumns) and not self.needs_gram
+        is_descent = isinstance(subproblem, OnColumns)
+        impatient = is_descent and not self.needs_gram
         for row, k in enumerate(self.batch):
-            if k < len(self._solutions) or row == 0:
-                support, values = (
-                    self._solutions[min(k, len(self._solutions) - 1)]
-                    if self._solutions
-                    else self._start
-                )
+            if k < len(self._solutions) or row == 0 or self.batch[row - 1] != k - 1:
+                support, values = self._solutions[k] if k < len(self._solutions) else self._latest()
                 coefs[row, np.searchsorted(self.working_set, support)] = values
-            elif self.batch[row - 1] == k - 1:
-                coefs[row] = coefs[row - 1]
-                if row > 1 and self.batch[row - 2] == k - 2 and isinstance(subproblem, OnColumns):
-                    coefs[row] = self._extrapolated(coefs[row - 2], coefs[row - 1], k)
+            elif is_descent and row > 1 and self.batch[row - 2] == k - 2:
+                coefs[row] = self._extrapolated(coefs[row - 2], coefs[row - 1], k)
             else:
-                support, values = self._solutions[-1]
-                coefs[row, np.searchsorted(self.working_set, support)] = values
+                coefs[row] = coefs[row - 1]
             steps = max(self._options.max_iter - self._n_iter[k], 1)
+            steps = min(steps, _PATIENCE) if impatient else steps
             target = 0.9 * self._allowed * (1 if self._asked[k] else 1000)
-            gap, spent = subproblem.solve(
-                self._penalties[k],
-                coefs[row],
-                target,
-                min(steps, _PATIENCE) if impatient else steps,
-            )
+            self._gaps[k], spent = subproblem.solve(self._penalties[k], coefs[row], target, steps)
             self._n_iter[k] += spent
-            self._gaps[k] = gap
-            if impatient and gap > target:
+            if impatient and self._gaps[k] > target:
                 self.needs_gram, self.batch = True, self.batch[: row + 1]
                 self._gaps[k] = 0  # not stuck: it has yet to try the other solver
                 return coefs[: row + 1]
@@ -208,6 +196,9 @@ def solve_paths(
         for walk, coef, start, stop in zip(unfinished, coefs, edges, edges[1:], strict=False):
             walk.check(coef, gradients[start:stop], squares[start:stop])
         del gradients
+        if not design.data.X.in_memory:
+            stored = sum(walk.stored_bytes() for walk in walks)
+            require_memory(8 * stored, "This path", "Fewer or larger penalties need less. ")
     return [walk.path() for walk in walks]
 
 

@@ -134,7 +134,7 @@ def map_source(
         + (0 if direct else width * (made.itemsize + output.dtype.itemsize)),
         shared_bytes=cost.shared_bytes + counted * len(source) * width * output.dtype.itemsize,
     )
-    remedy = "Pass out='result.npy' to write to a file, or: " if counted else ""
+    remedy = "Pass out='result.npy' to write to a file instead. " if counted else ""
     plan = plan_sweep(source, cost, f"A result of shape {shape}", remedy)
 
     def lane(blocks: Blocks) -> None:
