@@ -37,6 +37,7 @@ def _reduce(X: Array) -> None:
     for dtype in (None, np.float64):
         pca.inverse_transform(pca.transform(X, dtype=dtype))
     pca.reconstruction_error(X)
+    Ridge().fit(X, np.arange(len(X)))
     StreamingCovariance(halflife=1000).fit(X)
     StreamingCovariance().fit(X[:3]).partial_fit(X[3]).remove(X[0]).covariance_  # noqa: B018
 
@@ -58,4 +59,3 @@ def _regress() -> None:
     LinearRegression(fit_intercept=False).fit(X.T, X[0] + X[1]).score(X.T, X[0])
     for matrix in (X, scipy.sparse.csr_array(X)):
         lasso_path(matrix, X[:, 0], alphas=5, eps=0.5)
-    Ridge().fit(np.tile(X.T, (10, 1)), np.tile(X[0], 10))

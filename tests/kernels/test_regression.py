@@ -35,6 +35,14 @@ def test_a_workspace_serves_another_matrix_and_keeps_a_warm_start():
         assert duality_gap(X, y, coef, 0.1) < 1e-12
 
 
+@pytest.mark.parametrize("p", [14, 15, 16, 40])
+@pytest.mark.parametrize("order", "CF")
+def test_targets_beside_the_rows(p, order):
+    X, _ = regression(30_000, p)
+    X, y = np.asarray(X, "f4", order), X[:, :2] ** 2 + 1e6
+    assert_allclose(lowdim.Ridge().fit(X, y).coef_, ridge(X.astype(float), y, 1)[0], atol=1e-10)
+
+
 def test_bad_arguments():
     X, y = regression(9, 3)
     for args in [(X, y[1:], 0.1), (X, y, -0.1), (X * np.nan, y, 0.1), (X, y * np.inf, 0.1)]:

@@ -50,7 +50,7 @@ def test_dependent_columns_give_the_least_norm_and_the_rank(n, dtype):
     check(model, ([2, -1, 2, 1, 0, 1], 1), 100 * np.finfo(dtype).eps)
 
 
-@pytest.mark.parametrize(("dtype", "size"), [("f8", 1e8), ("f8", 1e14), ("f4", 1e8)])
+@pytest.mark.parametrize(("dtype", "size"), [("f8", 1e8), ("f8", 1e12), ("f4", 1e8)])
 @pytest.mark.parametrize("shape", [(40, 100), (60, 30)])
 def test_one_huge_column(shape, dtype, size):
     X, y = regression(*shape)

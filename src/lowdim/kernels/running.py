@@ -96,7 +96,7 @@ def moments_update_block(moments: Floats, X: Array, work: Any) -> None:
     _check_rows(moments, X, 1.0)
     if work.n_features != X.shape[1]:
         raise ValueError("work must come from moments_workspace, for the same number of columns")
-    add_rows(moments, X, work.sums[:0], work, np.bool_(False))
+    add_rows(moments, X, work.gram[:0], work.sums[:0], work, np.bool_(False))
 
 
 @kernel

@@ -127,7 +127,14 @@ def _weigh_and_sum(
 
 @inner
 def _sweep(
-    rows: Array, weights: Floats, start: int, stop: int, work: Workspace, product: int, seed: float
+    rows: Array,
+    beside: Floats,
+    weights: Floats,
+    start: int,
+    stop: int,
+    work: Workspace,
+    product: int,
+    seed: float,
 ) -> None:
     """Find the sums, the squares and, if asked, the Gram matrix of the shifted rows.
 
@@ -139,6 +146,10 @@ def _sweep(
     for first in range(start, stop, step):
         count = min(step, stop - first)
         fill_tile(rows, first, count, work.shift, work.tile)
+        for j in range(rows.shape[1], work.n_features):
+            strip, lane = divmod(j, lanes(work.tile))
+            for r in range(count):
+                work.tile[r, strip, lane] = beside[first + r, j - rows.shape[1]] - work.shift[j]
         dither = np.float64(np.float32(1 + (seed + first) * _SCRAMBLE % 1)) if seed >= 0 else 1.0
         _weigh_and_sum(work, count, weights, first, product == _PAIRED, dither)
         ahead = upcoming(rows, first + step, step)
@@ -182,9 +193,12 @@ def _is_finite(work: Workspace, p: int) -> bool:
 
 
 @kernel
-def add_rows(moments: Floats, rows: Array, weights: Floats, scratch: Any, whole: bool) -> bool:
+def add_rows(
+    moments: Floats, rows: Array, beside: Floats, weights: Floats, scratch: Any, whole: bool
+) -> bool:
     """Add `rows` to `moments` through float tiles. Empty `weights` stand for ones.
 
+    If the moments have more columns than `rows`, the rest come from `beside`.
     `scratch` is a Workspace or a tuple of its fields. `whole` keeps the shift a whole number,
     which makes the products of small integers exact.
     Returns False, leaving `moments` and `scratch` unusable, if a value or a product is not finite.
@@ -210,12 +224,13 @@ def add_rows(moments: Floats, rows: Array, weights: Floats, scratch: Any, whole:
         own_mean = weight > moments[TOTALS, WEIGHT]
         if own_mean:
             for j in range(p):
-                shift[j] = element(rows, (heaviest, j))
-            _sweep(rows, weights, start, stop, work, np.intp(_NONE), -1.0)
+                extra = j - rows.shape[1]
+                shift[j] = element(rows, (heaviest, j)) if extra < 0 else beside[heaviest, extra]
+            _sweep(rows, beside, weights, start, stop, work, np.intp(_NONE), -1.0)
         for j in range(p):
             mean = shift[j] + work.sums[j] / weight if own_mean else moments[MEAN, j]
             shift[j] = np.rint(mean) if whole else mean
-        _sweep(rows, weights, start, stop, work, product, seed)
+        _sweep(rows, beside, weights, start, stop, work, product, seed)
         if not _is_finite(work, p):
             return False
         _absorb(moments, work, weight)

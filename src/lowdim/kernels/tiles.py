@@ -67,7 +67,7 @@ def fill_tile(rows: Array, start: int, count: int, shift: Array, tile: Array) ->
     `shift` is padded with zeros to whole strips, and the tile's length is a multiple of `lanes`.
     """
     columns, width = rows.shape[1], lanes(tile)
-    strips = tile.shape[1]
+    strips = -(-columns // width)
     if rows.strides[1] == rows.itemsize:
         for group in range(0, count, _GROUP_ROWS):
             for strip in range(strips):
@@ -87,10 +87,11 @@ def fill_tile(rows: Array, start: int, count: int, shift: Array, tile: Array) ->
 @inner
 def _fill_from_columns(rows: Array, start: int, count: int, shift: Array, tile: Array) -> None:
     columns, width = rows.shape[1], lanes(tile)
-    for strip in range(tile.shape[1]):
+    strips = -(-columns // width)
+    for strip in range(strips):
         # What is read next: the following strip, or the first strip of the following rows.
         ahead = address(rows) + start * rows.itemsize
-        if strip + 1 < tile.shape[1]:
+        if strip + 1 < strips:
             ahead += (strip + 1) * width * rows.strides[1]
         else:
             ahead += count * rows.itemsize

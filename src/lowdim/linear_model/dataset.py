@@ -62,9 +62,7 @@ class Dataset:
     @functools.cached_property
     def targets(self) -> Array:
         """Every target, as rows by targets. Rows of weight 0 get 0."""
-        kept, targets = self.row_weights > 0, np.empty(self.y.shape)
-        for first, rows in self.y.blocks(max(2**22 // (self.y.row_bytes() + 8), 1)):
-            targets[first : first + len(rows)] = rows
+        kept, targets = self.row_weights > 0, self.y.read(0, self.n)
         self.n_passes += bool(self.target_columns)
         targets[~kept] = 0
         if not abs(targets).max() < 1e150:
@@ -124,8 +122,7 @@ class _SideBySide(Source):
         for first, rows in self._X.blocks(block_rows, start, stop, every):
             block = buffer[: len(rows)]
             block[:, :p] = rows
-            for row, targets in self._y.blocks(len(rows), first, first + len(rows)):
-                block[row - first : row - first + len(targets), p:] = targets
+            block[:, p:] = self._y.read(first, len(rows))
             yield first, block
 
     def describe(self, row: int, column: int) -> str:

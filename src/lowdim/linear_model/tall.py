@@ -1,7 +1,7 @@
 """All that a regression needs from tall data: the moments of [X y], for each group of rows."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,8 @@ from lowdim.kernels import elimination
 from lowdim.kernels.moments import uncentre
 from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.folds import Folds, check_split_weights
-from lowdim.passes.moments import Method, moments_bytes, new_adder, plan_moments
+from lowdim.passes.affine import FLOAT64
+from lowdim.passes.moments import Method, moments_bytes, new_adder, plan_moments, tile_adder
 from lowdim.passes.summary import Moments
 from lowdim.passes.sweep import Blocks, blame_block, sweep
 from lowdim.passes.threads import stop_if_cancelled
@@ -177,23 +178,28 @@ def gather_statistics(data: Dataset, folds: Folds, exact: bool) -> Statistics:
     method = Method(row_by_row=exact, weighted=weighted, groups=folds.n_groups)
     plan = plan_moments(source, method, (_SOLVE_MATRICES + folds.n_groups - 3) * moments_bytes(q))
 
-    # Blocks are copies here, so they should stay in cache.
-    plan = plan._replace(block_rows=min(plan.block_rows, max(2**17 // q, 1440)))
+    # The kernel takes a separate y beside X, which spares a copy of X.
+    is_apart = not (exact or data.target_columns)
 
     def lane(blocks: Blocks) -> list[Moments]:
         groups = [Moments.empty(q) for _ in range(folds.n_groups)]
-        add = new_adder(source, method, plan.block_rows, weighted)
+        add: Callable[..., bool] = (
+            tile_adder(q, data.X.dtype, FLOAT64)
+            if is_apart
+            else new_adder(source, method, plan.block_rows, weighted)
+        )
         for first, rows in blocks:
             weights = data.weights.block(first, len(rows))
+            beside = [data.y.read(first, len(rows))] if is_apart else []
             for group, index, repeats in folds.members(first, len(rows)):
                 shares = weights[index] if len(weights) else weights
                 if repeats is not None:
                     shares = repeats * (shares if len(shares) else 1.0)
-                if not add(groups[group], rows[index], shares):
-                    blame_block(source, first, rows, weights)
+                if not add(groups[group], rows[index], shares, *(y[index] for y in beside)):
+                    blame_block(source, first, np.hstack([rows, *beside]), weights)
         return groups
 
-    lanes = sweep(source, plan, lane, "moments")
+    lanes = sweep(data.X if is_apart else source, plan, lane, "moments")
     data.n_passes += 1
     groups = [_pooled(list(parts)) for parts in zip(*lanes, strict=True)]
     return Statistics(groups, folds.is_partition, data.p, input_epsilon(data), exact)

@@ -89,9 +89,7 @@ class WideDecomposition(Decomposition):
         for start in range(0, data.p, self._slab_width):
             part = slice(start, start + self._slab_width)
             source = data.X.select(part)
-            slab = np.empty(source.shape)
-            for first, rows in source.blocks(max(2**20 // (source.row_bytes() + 1), 1)):
-                slab[first : first + len(rows)] = rows
+            slab = source.read(0, data.n)
             kept = slab[self._rows]
             if not max(kept.max(), -kept.min()) < 1e150:
                 blame_block(source, 0, slab, np.isin(np.arange(data.n), self._rows))
@@ -125,9 +123,9 @@ class WideDecomposition(Decomposition):
                 fitted += coefs[:, part] @ slab.T
             missing = wanted - fitted @ left
             last, miss = miss, np.max(np.linalg.norm(missing, axis=1) / sizes)
-            if miss <= 1e-10 or miss > last / 2:
+            if miss <= 1e-10 or last / 2 < miss <= 1e-6 or miss > 1e40:
                 break
-        if not miss <= 1e-4:
+        if not miss <= 1e-6:
             raise ValueError(
                 "X is too ill-conditioned to solve with fewer rows than columns; its column sizes "
                 f"run up to {self._norms.max():.1e}. Rescale them, or use standardize=True."

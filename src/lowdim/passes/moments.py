@@ -22,6 +22,7 @@ from lowdim.sources.shard import Array
 
 _PACKED_BYTES = np.dtype(np.int32)
 _STAGE_ROWS = 16
+_NOTHING = np.empty((0, 0))
 _SCRATCH_ROWS = 2 * TILE_ROWS  # a tile, with room for the least that a rotation needs
 
 Adder = Callable[[Moments, Array, Array], bool]
@@ -105,7 +106,7 @@ def new_adder(source: Source, method: Method, block_rows: int, weighted: bool) -
     if method.row_by_row:
         return add_row_by_row
     if rotation := method.rotation:
-        add_rotated, buffer = _tile_adder(p, FLOAT64, FLOAT64), np.empty((block_rows, p))
+        add_rotated, buffer = tile_adder(p, FLOAT64, FLOAT64), np.empty((block_rows, p))
 
         def rotate_and_add(moments: Moments, rows: Array, weights: Array) -> bool:
             rotated = buffer[: len(rows)]
@@ -113,8 +114,8 @@ def new_adder(source: Source, method: Method, block_rows: int, weighted: bool) -
 
         return rotate_and_add
     if stored.itemsize == 1 and not weighted:
-        return _byte_adder(p, stored) if BYTE_PRODUCTS else _tile_adder(p, stored, FLOAT32)
-    return _tile_adder(p, stored, FLOAT32 if method.single else FLOAT64)
+        return _byte_adder(p, stored) if BYTE_PRODUCTS else tile_adder(p, stored, FLOAT32)
+    return tile_adder(p, stored, FLOAT32 if method.single else FLOAT64)
 
 
 def add_row_by_row(moments: Moments, rows: Array, weights: Array, sign: float = 1.0) -> bool:
@@ -122,12 +123,13 @@ def add_row_by_row(moments: Moments, rows: Array, weights: Array, sign: float = 
     return layout.is_finite(moments.array)
 
 
-def _tile_adder(p: int, stored: np.dtype[Any], tile: np.dtype[Any]) -> Adder:
+def tile_adder(p: int, stored: np.dtype[Any], tile: np.dtype[Any]) -> Callable[..., bool]:
+    """An `Adder` that also takes float64 columns `beside` the rows."""
     kernel, scratch = _tile_kernel(stored, tile), tuple(new_workspace(p, tile))
     whole = stored.itemsize == 1 and tile == FLOAT32
 
-    def add(moments: Moments, rows: Array, weights: Array) -> bool:
-        return kernel(moments.array, as_kernel_input(rows), weights, scratch, whole)
+    def add(moments: Moments, rows: Array, weights: Array, beside: Array = _NOTHING) -> bool:
+        return kernel(moments.array, as_kernel_input(rows), beside, weights, scratch, whole)
 
     return add
 
@@ -158,4 +160,4 @@ def _tile_kernel(stored: np.dtype[Any], tile: np.dtype[Any]) -> Any:
     scratch = types.Tuple([any_tile, *fields])
     if tile == _PACKED_BYTES:
         return compile_for(add_byte_rows, _MOMENTS, rows, scratch, any_tile, types.intp)
-    return compile_for(add_rows, _MOMENTS, rows, _WEIGHTS, scratch, types.boolean)
+    return compile_for(add_rows, _MOMENTS, rows, strided(FLOAT64), _WEIGHTS, scratch, types.boolean)

@@ -115,6 +115,15 @@ class Source:
             for rows, span in zip(shard.blocks(spans, self._columns), spans, strict=True):
                 yield base + span.start, rows.astype(self.dtype, copy=False)
 
+    def read(self, start: int, count: int) -> Array:
+        """Some rows, as a new float64 array."""
+        values = np.empty((count, self.shape[1]))
+        for first, rows in self.blocks(
+            max(2**20 // (self.row_bytes() + 1), 1), start, start + count
+        ):
+            values[first - start : first - start + len(rows)] = rows
+        return values
+
     def describe(self, row: int, column: int) -> str:
         """Where an entry is stored, for error messages."""
         index = int(np.searchsorted(self._ends, row, side="right"))
