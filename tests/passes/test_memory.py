@@ -68,7 +68,14 @@ def test_the_costliest_solve(python, tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(400_000, 60), (600, 40_000)], ids=["tall", "wide"])
-@pytest.mark.parametrize("model", ["LassoCV(alphas=20, eps=0.05, cv=3)", "RidgeCV()"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        "LassoCV(alphas=20, eps=0.05, cv=3)",
+        "ElasticNetCV(l1_ratio=0.1, alphas=12, eps=0.3, cv=3)",
+        "RidgeCV()",
+    ],
+)
 def test_regressions(python, tmp_path, shape, model):
     rows = sample(600, shape[1], "f4")
     np.save(tmp_path / "small.npy", np.tile(rows[:, :700], (shape[0] // 6000 + 1, 1)))

@@ -173,6 +173,8 @@ def solve_paths(
         for k, problem in enumerate(problems)
     ]
     require_memory(problem_bytes(design) * len(walks), f"A path over {p:,} columns")
+    if not design.data.X.in_memory:
+        budget //= 2  # the rest is for blocks, stored solutions and what the allocator keeps
     stride = _STRIDE if design.data.X.in_memory else _FILE_STRIDE
     stride = max(min(stride, budget // 4 // (16 * p * len(walks))), 1)
     memory = budget // 3 // len(walks)
