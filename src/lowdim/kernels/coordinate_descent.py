@@ -4,7 +4,7 @@ Cyclic coordinate descent keeps the residual, and is extrapolated every few swee
 and Massias, "Anderson acceleration of coordinate descent" (2021).
 
 `data` is either a 2-D array with one column of X in each row, or the tuple
-`(starts, stops, indices, values, means, unit)` of sparse columns x_j that stand for
+`(indptr, indices, values, means, unit)` of sparse columns x_j that stand for
 x_j - means[j] * unit, where `unit` has length 1. They are never centred in memory: the residual is
 kept only up to a multiple of `unit`, and its last element holds that multiple.
 """
@@ -59,8 +59,8 @@ def _typed_dot(data: Any, j: Any, residual: Any) -> Any:
         return centred_dot(data[j], None, residual)
 
     def sparse(data: Any, j: int, residual: Floats) -> float:
-        starts, stops, indices, values, means, _ = data
-        k, stop, one = np.uintp(starts[j]), np.uintp(stops[j]), np.uintp(1)
+        indptr, indices, values, means, _ = data
+        k, stop, one = np.uintp(indptr[j]), np.uintp(indptr[j + 1]), np.uintp(1)
         even = odd = 0.0
         while k + one < stop:
             even += values[k] * residual[np.uintp(indices[k])]
@@ -81,8 +81,8 @@ def _typed_subtract(data: Any, j: Any, amount: Any, residual: Any) -> Any:
             residual[i] -= amount * column[i]
 
     def sparse(data: Any, j: int, amount: float, residual: Floats) -> None:
-        starts, stops, indices, values, means, _ = data
-        for k in range(np.uintp(starts[j]), np.uintp(stops[j])):
+        indptr, indices, values, means, _ = data
+        for k in range(np.uintp(indptr[j]), np.uintp(indptr[j + 1])):
             residual[np.uintp(indices[k])] -= amount * values[k]
         residual[-1] -= amount * means[j]
 
@@ -111,16 +111,14 @@ def _sweep(
     columns: Floats,
     penalty: Penalty,
     coef: Floats,
-    gradient: Floats,
     residual: Floats,
     everything: bool,
 ) -> float:
-    """Update the coefficients that are not zero, or all. Returns the gap that the moves suggest."""
+    """Update the coefficients that are not zero, or all. Returns the largest change in the fit."""
     largest = 0.0
     for j in range(len(coef)):
         if everything or coef[j] != 0:
-            gradient[j] = _dot(data, j, residual)
-            value = coordinate_minimum(j, coef[j], gradient[j], columns, penalty)
+            value = coordinate_minimum(j, coef[j], _dot(data, j, residual), columns, penalty)
             if value != coef[j]:
                 _subtract(data, j, value - coef[j], residual)
                 largest = max(largest, abs(value - coef[j]) * columns[NORM, j])
@@ -191,17 +189,15 @@ def solve_on_columns(
     residual, gradient = history.residuals[_DEPTH + 1], history.gradient
     set_residual(data, y, coef, residual)
     # A gap costs a sweep, so it is taken only when the moves have shrunk as far as it needs to.
-    everything, stored, gap_per_move = True, 0, 0.0
+    everything, stored, gap_per_move = True, 0, 0.1 * y_squared**0.5
     for sweeps in range(1, most_sweeps + 1):
         if stored > _DEPTH:
             _extrapolate(columns, penalty, coef, residual, history)
             stored = 0
-        move = _sweep(data, columns, penalty, coef, gradient, residual, everything)
+        move = _sweep(data, columns, penalty, coef, residual, everything)
         _copy(coef, history.coefs[stored])
         _copy(residual, history.residuals[stored])
         stored, everything = stored + 1, False
-        if sweeps == 1:
-            gap_per_move = 0.1 * y_squared**0.5
         if move * gap_per_move <= target or sweeps % 25 == 0 or sweeps == most_sweeps:
             for j in range(len(coef)):
                 gradient[j] = _dot(data, j, residual)

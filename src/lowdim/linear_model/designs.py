@@ -157,12 +157,7 @@ class DenseDesign(Design):
     def describe(self, problems: list[Problem]) -> None:
         X, count, kept = self.data.X, len(problems), np.flatnonzero(self._kept)
         # The median of three rows is near the mean, though one of them may be an outlier.
-        rows = [
-            next(X.blocks(1, i, i + 1))[1][0].astype(float) for i in kept[[0, len(kept) // 2, -1]]
-        ]
-        self._shift = np.maximum(
-            np.minimum(rows[0], rows[1]), np.minimum(np.maximum(rows[0], rows[1]), rows[2])
-        )
+        self._shift = np.median([X.read(i, 1)[0] for i in kept[[0, len(kept) // 2, -1]]], axis=0)
         self._shift[~np.isfinite(self._shift)], self._needs_shift = 0, True
         weights = np.array(
             [q.weights for q in problems]
@@ -334,7 +329,7 @@ class SparseDesign(Design):
             if not problem.roots.all():
                 X.eliminate_zeros()
             means = problem.x_offset[chosen]
-            data = X.indptr[:-1], X.indptr[1:], X.indices, X.data, means, problem.roots
+            data = X.indptr, X.indices, X.data, means, problem.roots
             self._on_columns.append(OnColumns(data, X.nnz, problem.y, columns))
             size = len(chosen)
             is_cheap = self.data.n * size * (size + 200) < _SWEEPS_WORTH * X.nnz
