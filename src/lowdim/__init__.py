@@ -8,8 +8,10 @@ __all__ = [
     "PCA",
     "PCR",
     "ConvergenceWarning",
+    "CorrelationFilter",
     "ElasticNet",
     "ElasticNetCV",
+    "Isomap",
     "Lasso",
     "LassoCV",
     "LinearRegression",
@@ -17,18 +19,21 @@ __all__ = [
     "RidgeCV",
     "Source",
     "StreamingCovariance",
+    "SubsetSelector",
+    "classical_mds",
     "config",
     "enet_path",
     "kernels",
     "lasso_path",
     "linalg",
     "load",
+    "plot",
     "scan",
     "set_config",
 ]
 
 if TYPE_CHECKING:
-    from lowdim import kernels, linalg
+    from lowdim import kernels, linalg, plot
     from lowdim._config import config, set_config
     from lowdim._loading import load
     from lowdim.covariance import StreamingCovariance
@@ -46,6 +51,8 @@ if TYPE_CHECKING:
         enet_path,
         lasso_path,
     )
+    from lowdim.manifold import Isomap, classical_mds
+    from lowdim.selection import CorrelationFilter, SubsetSelector
     from lowdim.sources import Source, scan
 
 # Names load on first use, so that `lowdim --help` does not wait for Numba.
@@ -61,6 +68,10 @@ _HOMES = {
     "enet_path": "linear_model",
     "lasso_path": "linear_model",
     "ConvergenceWarning": "linalg",
+    "CorrelationFilter": "selection",
+    "SubsetSelector": "selection",
+    "Isomap": "manifold",
+    "classical_mds": "manifold",
     "PCA": "decomposition",
     "Source": "sources",
     "StreamingCovariance": "covariance",

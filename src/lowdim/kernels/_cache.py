@@ -9,6 +9,7 @@ import functools
 import hashlib
 import os
 import pickle
+import re
 import sys
 import uuid
 from collections.abc import Callable
@@ -25,12 +26,19 @@ _KERNELS = Path(__file__).parent
 
 
 @functools.cache
-def _stamp() -> bytes:
-    """Hash everything whose change outdates every compiled kernel."""
-    digest = hashlib.sha256(numba.__version__.encode())
-    for path in sorted(_KERNELS.rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.digest()
+def _sources() -> dict[str, str]:
+    return {path.stem: path.read_text("utf-8") for path in _KERNELS.glob("*.py")}
+
+
+@functools.cache
+def _stamp(module: str) -> bytes:
+    """Hash the module and every kernel module that it imports, directly or not."""
+    sources, reached = _sources(), [module.rpartition(".")[2]]
+    for name in reached:
+        imports = re.findall(r"lowdim\.kernels(?:\.| import )(\([^)]*|[\w, ]+)", sources[name])
+        reached += sorted(set(re.findall(r"\w+", " ".join(imports))) & sources.keys() - {*reached})
+    content = numba.__version__ + "".join(sources[name] for name in reached)
+    return hashlib.sha256(content.encode()).digest()
 
 
 def _folders() -> list[Path]:
@@ -61,7 +69,7 @@ class KernelCache(NullCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         self._name = f"{function.__module__}.{function.__qualname__}"
         # Read the sources now: by the first call, an upgrade may have replaced them.
-        self._stamp = _stamp()
+        self._stamp = _stamp(function.__module__)
 
     def _file_name(self, signature: Any, codegen: Any) -> str:
         options = numba.config.BOUNDSCHECK, repr(numba.config.OPT), numba.config.DEBUGINFO_DEFAULT
