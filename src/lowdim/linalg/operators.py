@@ -18,8 +18,9 @@ from lowdim.linalg.jacobi import matrix_fault
 from lowdim.passes.sweep import Cost, plan_sweep
 from lowdim.passes.threads import Cancelled, Team
 from lowdim.sources import Source, as_source
-from lowdim.sources.arrays import ArrayShard, checked_sparse
+from lowdim.sources.arrays import ArrayShard
 from lowdim.sources.shard import Array, check_dtype
+from lowdim.sources.sparse import checked_sparse
 
 EPSILON = 2.0**-52
 _THREAD_ENTRIES = 2e5  # fewer do not repay a hand-over between threads

@@ -13,7 +13,7 @@ from lowdim.kernels.tiles import as_kernel_input, kernel_dtype, new_tile
 from lowdim.passes.sweep import Blocks, Cost, blame_block, plan_sweep, sweep
 from lowdim.sources import Source
 from lowdim.sources.outputs import ArrayOutput, make_output
-from lowdim.sources.shard import Array
+from lowdim.sources.shard import Array, working_dtype
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -22,11 +22,6 @@ def precision_for(data: np.dtype[Any], out: Any, dtype: Any) -> np.dtype[Any]:
     """The precision that does justice both to `data` and to the output that was asked for."""
     asked = out.dtype if isinstance(out, np.ndarray) else dtype
     return FLOAT64 if asked is not None and np.dtype(asked).itemsize > 4 else working_dtype(data)
-
-
-def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """float32 where it holds every value of `dtype` exactly, and otherwise float64."""
-    return FLOAT32 if dtype.itemsize <= 2 or dtype == FLOAT32 else FLOAT64
 
 
 @functools.cache

@@ -1,8 +1,6 @@
 """Shards that are Python objects: arrays, memory maps, data frames and anything sliceable."""
 
-import copy
 import decimal
-import functools
 import mmap
 import numbers
 import threading
@@ -14,6 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from lowdim.sources.shard import (
+    RESHAPE,
     Array,
     Columns,
     Shard,
@@ -23,18 +22,18 @@ from lowdim.sources.shard import (
     copied_width,
     pick,
 )
+from lowdim.sources.sparse import SparseShard
 
-_RESHAPE = "Reshape your data: X.reshape(1, -1) is one row, and X.reshape(-1, 1) one column."
 # One page fault may map this much of a file.
 _HUGE_PAGE = 2 * 2**20
 
 
 class ArrayShard(Shard):
-    in_memory = True
+    in_memory = slices_columns = True
 
     def __init__(self, array: Any, name: str) -> None:
         check_dtype(array.dtype, name)
-        check_matrix(array.shape, name, _RESHAPE)
+        check_matrix(array.shape, name, RESHAPE)
         self.array, self.name = array, name
         self.shape, self.dtype = tuple(array.shape), array.dtype
 
@@ -116,7 +115,7 @@ class MappedShard(ArrayShard):
 class SliceableShard(ArrayShard):
     """Any object with `shape`, `dtype` and row slicing. It need not be safe under threads."""
 
-    in_memory = False
+    in_memory = slices_columns = False
 
     def __init__(self, array: Any, name: str) -> None:
         super().__init__(array, name)
@@ -135,42 +134,6 @@ class SliceableShard(ArrayShard):
 
     def row_bytes(self, columns: Columns) -> int:
         return 2 * self.shape[1] * self.dtype.itemsize + super().row_bytes(columns)
-
-
-class SparseShard(Shard):
-    """A SciPy sparse matrix, made dense one block at a time."""
-
-    in_memory = True
-
-    def __init__(self, matrix: Any, name: str) -> None:
-        check_dtype(matrix.dtype, name)
-        check_matrix(matrix.shape, name, _RESHAPE)
-        self.name, self.shape, self.dtype = name, matrix.shape, matrix.dtype
-        self.matrix = checked_sparse(matrix, name)
-
-    @functools.cached_property
-    def _by_rows(self) -> Any:
-        return self.matrix.tocsr()
-
-    def blocks(self, spans: Spans, columns: Columns) -> Iterator[Array]:
-        for span in spans:
-            yield self._by_rows[span.start : span.stop][:, columns].toarray()
-
-    def row_bytes(self, columns: Columns) -> int:
-        kept = range(self.shape[1])[columns] if isinstance(columns, slice) else columns
-        return 2 * len(kept) * self.dtype.itemsize
-
-
-def checked_sparse(matrix: Any, name: str) -> Any:
-    """`matrix` as CSR or CSC, with every index known to lie inside it."""
-    if matrix.format not in ("csr", "csc"):
-        return matrix.tocsr()
-    try:
-        # On a shallow copy, since the check may recast the index arrays.
-        copy.copy(matrix).check_format(full_check=True)
-    except ValueError as error:
-        raise ValueError(f"{name} is a malformed sparse matrix: {error}") from None
-    return matrix
 
 
 def check_unmasked(data: Any, name: str) -> None:
@@ -198,7 +161,7 @@ def object_shard(data: Any, name: str) -> Shard:
         array = array.astype(np.float64)
     path, mapping = find_mapping(array)
     name = str(path or name)
-    check_matrix(array.shape, name, _RESHAPE)
+    check_matrix(array.shape, name, RESHAPE)
     shard = MappedShard(array, name, mapping) if mapping else ArrayShard(array, name)
     shard.path = path
     return shard

@@ -37,6 +37,7 @@ class Layout(NamedTuple):
 
 class FileShard(Shard):
     path: Path
+    slices_columns = True
 
     def __init__(self, path: Path, name: str, layout: Layout) -> None:
         check_dtype(layout.dtype, name)

@@ -15,6 +15,7 @@ from lowdim.sources.arrays import object_shard
 from lowdim.sources.files import Layout, npy_shard, npz_shard, raw_shard, read_npy_header
 from lowdim.sources.shard import Shard, check_dtype
 from lowdim.sources.source import Source
+from lowdim.sources.stream import ONE_PASS_ONLY, Stream, is_one_shot
 
 
 def scan(
@@ -26,14 +27,15 @@ def scan(
     offset: int = 0,
     key: str | None = None,
     columns: Any = None,
-) -> Source:
+) -> Any:
     """Describe a matrix without loading it. Only headers are read.
 
     Parameters
     ----------
     what : path, glob, list of shards, array, or any object with `shape`, `dtype` and row slicing
         A glob's matches are taken in natural order (`part2` before `part10`), and a list's
-        shards in the order given.
+        shards in the order given. An iterator of blocks gives a `Stream`, which serves one pass,
+        and anything else a `Source`.
     dtype, shape, order, offset
         The layout of raw binary files: the element type, `(-1, width)` or `(rows, width)`, `"C"`
         for row after row or `"F"` for column after column, and the bytes before the data.
@@ -44,6 +46,11 @@ def scan(
         The columns to keep, in this order.
     """
     _check_layout(shape, order, offset)
+    if is_one_shot(what):
+        return Stream(
+            Source(_shards(block, f"block {i}", dtype, shape, order, offset, key), columns)
+            for i, block in enumerate(what)
+        )
     return Source(_shards(what, "X", dtype, shape, order, offset, key), columns)
 
 
@@ -76,6 +83,8 @@ def _shards(
 
 def as_source(X: Any, name: str = "X") -> Source:
     """What `scan` makes of `X` without options. Errors call an array by `name`."""
+    if is_one_shot(X):
+        raise TypeError(f"{name} {ONE_PASS_ONLY}")
     source = X if isinstance(X, Source) else Source(_shards(X, name))
     if source.shape[1] == 0:
         raise ValueError(
@@ -83,6 +92,13 @@ def as_source(X: Any, name: str = "X") -> Source:
             "required."
         )
     return source
+
+
+def as_stream(X: Any) -> Stream | None:
+    """`X` as a `Stream`, if it can be read only once."""
+    if not is_one_shot(X):
+        return None
+    return X if isinstance(X, Stream) else scan(X)
 
 
 def holds_vector(pattern: str | os.PathLike[str]) -> bool:

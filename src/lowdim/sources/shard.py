@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Columns = slice | NDArray[np.intp]
+RESHAPE = "Reshape your data: X.reshape(1, -1) is one row, and X.reshape(-1, 1) one column."
 
 
 @dataclasses.dataclass
@@ -38,6 +39,8 @@ class Shard(abc.ABC):
     not_numeric: Sequence[int] = ()  # columns that must not be chosen
     in_memory = False
     column_major = False  # then long blocks read faster
+    slices_columns = False  # whether a slice of the columns costs only its share to read
+    sparse = False  # whether it has `sparse_blocks`
     reader_bytes = 0  # what one reader keeps resident beside its block
 
     @abc.abstractmethod
@@ -47,6 +50,40 @@ class Shard(abc.ABC):
     def row_bytes(self, columns: Columns) -> int:
         """The memory that a reader needs for each row of its blocks."""
         return self.dtype.itemsize * (self.shape[1] + copied_width(columns))
+
+    def sparse_blocks(self, spans: Spans, columns: Columns) -> Iterator[Any]:
+        """As `blocks`, but CSR arrays with checked, sorted indices and no duplicates."""
+        raise NotImplementedError
+
+    def row_entries(self) -> int:
+        """The most entries that a row of `sparse_blocks` holds."""
+        return self.shape[1]
+
+    def entries(self) -> int:
+        """About how many entries are stored."""
+        return self.shape[0] * self.row_entries()
+
+    def sparse_row_bytes(self) -> int:
+        """As `row_bytes`, for `sparse_blocks`: two blocks, and what picking columns copies."""
+        return 3 * (self.row_entries() * (self.dtype.itemsize + 8) + 8)
+
+
+class SparseRowsShard(Shard):
+    """A shard that stores sparse rows, and makes them dense for those who ask."""
+
+    sparse = True
+
+    def blocks(self, spans: Spans, columns: Columns) -> Iterator[Array]:
+        return (rows.toarray() for rows in self.sparse_blocks(spans, columns))
+
+    def row_bytes(self, columns: Columns) -> int:
+        kept = range(self.shape[1])[columns] if isinstance(columns, slice) else columns
+        return 2 * len(kept) * self.dtype.itemsize + self.sparse_row_bytes()
+
+
+def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """float32 where it holds every value of `dtype` exactly, and otherwise float64."""
+    return np.dtype(np.float32 if dtype.itemsize <= 2 or dtype.char == "f" else np.float64)
 
 
 def copied_width(columns: Columns) -> int:

@@ -1,14 +1,15 @@
 """A lazy matrix made of shards."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lowdim.sources.arrays import SparseShard
+from lowdim.sources.mapped import FunctionShard
 from lowdim.sources.shard import Array, Columns, Shard, Spans
+from lowdim.sources.sparse import SparseShard
 
 _ALL = slice(None)
 
@@ -56,6 +57,7 @@ class Source:
         common = np.result_type(*{shard.dtype for shard in shards})
         self.dtype = np.dtype(np.float64) if common.itemsize > 8 else common.newbyteorder("=")
         self.in_memory = all(shard.in_memory for shard in shards)
+        self.is_sparse = all(shard.sparse for shard in shards)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -77,6 +79,18 @@ class Source:
         """Some of the columns, by their positions here."""
         return Source(self.shards, np.asarray(self._numbers)[columns])
 
+    def map(self, fn: Callable[[Any], Any]) -> "Source":
+        """The source whose rows are `fn(block)`, worked out afresh as they are read.
+
+        `fn` gets its own copy of a block of rows, as floats that hold the values exactly: a NumPy
+        array, or a `scipy.sparse.csr_array` if the source is sparse. It returns as many rows,
+        dense or sparse, of any fixed width. Each must depend on its own input row alone. `fn` is
+        called from several threads, and once now, on the first rows.
+        """
+        longest = max(self.shards, key=lambda shard: shard.shape[0])
+        model = FunctionShard.probe(longest, self._columns, self.dtype, fn)
+        return Source([model.over(shard) for shard in self.shards])
+
     @property
     def by_columns(self) -> bool:
         """Whether the blocks' columns, rather than their rows, are likely to be contiguous."""
@@ -85,8 +99,10 @@ class Source:
             return abs(array.strides[0]) < abs(array.strides[1])
         return self.shards[0].column_major
 
-    def row_bytes(self) -> int:
+    def row_bytes(self, sparse: bool = False) -> int:
         """The memory that one reader needs for each row of its blocks."""
+        if sparse:
+            return min(len(self.shards), 2) * max(shard.sparse_row_bytes() for shard in self.shards)
         converted = 2 * self.shape[1] * self.dtype.itemsize
         # While one shard's first block is read, the last block of the one before is still held.
         return min(len(self.shards), 2) * max(
@@ -95,12 +111,18 @@ class Source:
         )
 
     def blocks(
-        self, block_rows: int, start: int = 0, stop: int | None = None, every: int | None = None
+        self,
+        block_rows: int,
+        start: int = 0,
+        stop: int | None = None,
+        every: int | None = None,
+        sparse: bool = False,
     ) -> Iterator[tuple[int, Array]]:
         """Yield `(first_row, rows)` for blocks of at most `block_rows`, from `start` to `stop`.
 
         A block is valid until the next one, and must not be changed. With `every`, blocks start
-        that many rows apart, which gives a sample.
+        that many rows apart, which gives a sample. With `sparse`, a source that `is_sparse` gives
+        CSR arrays.
         """
         stop = len(self) if stop is None else stop
         step = every or block_rows
@@ -112,8 +134,14 @@ class Source:
             if low >= high:
                 continue
             spans = Spans(range(low - base, high - base, step), block_rows)
-            for rows, span in zip(shard.blocks(spans, self._columns), spans, strict=True):
+            read = shard.sparse_blocks if sparse else shard.blocks
+            for rows, span in zip(read(spans, self._columns), spans, strict=True):
                 yield base + span.start, rows.astype(self.dtype, copy=False)
+
+    def entries(self) -> float:
+        """About how many entries of the chosen columns are stored."""
+        share = self.shape[1] / self.shards[0].shape[1]
+        return share * sum(shard.entries() for shard in self.shards)
 
     def read(self, start: int, count: int) -> Array:
         """Some rows, as a new float64 array."""
