@@ -1,0 +1,174 @@
+"""From points to a `Chart`: Isomap's three steps, and the placing of new points."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lowdim.kernels._signs import fix_signs
+from lowdim.manifold.exact import Hierarchy
+from lowdim.manifold.graph import (
+    Graph,
+    connected,
+    first_copies,
+    graph_memory,
+    neighbour_graph,
+)
+from lowdim.manifold.inputs import read_finite, unit_for
+from lowdim.manifold.landmarks import Landmarks
+from lowdim.manifold.neighbours import Index, TreeIndex, build_index, index_memory
+from lowdim.manifold.triangle import SIGN_TIE, Triangle
+from lowdim.passes.threads import Team
+from lowdim.sources import Source
+from lowdim.sources.shard import Array
+
+_SLACK = 2**21
+_FARTHEST = 1e100  # in units of the points' spread, so that squared distances stay in range
+
+
+class Sizes(NamedTuple):
+    n: int
+    p: int
+    n_neighbors: int
+    n_components: int
+    n_landmarks: int  # 0 for the exact method
+
+    def memory(self) -> int:
+        """The bytes that a fit needs."""
+        n, k = self.n, self.n_components
+        graph = graph_memory(n, self.n_neighbors)
+        if self.n_landmarks:
+            # Two copies of the points stand while they are sorted or bridged.
+            building = graph + 8 * n * self.p
+            rest = max(building, self.beside_graph() + graph * 7 // 8 + Landmarks.lane_memory(n, k))
+        else:
+            rest = graph + Hierarchy.memory(n, self.n_neighbors) + Triangle.memory(n, k)
+        return self.for_points() + rest
+
+    def for_points(self) -> int:
+        return 8 * self.n * (self.p + 1) + index_memory(self.n, self.p) + _SLACK
+
+    def beside_graph(self) -> int:
+        """For the landmarks' scaling, and for every point's coordinates."""
+        count, k = self.n_landmarks, self.n_components
+        return 8 * count**2 + Triangle.memory(count, k) + self.n * (16 * k + 20)
+
+
+class Chart:
+    """Points in units of `unit`, their graph, and the map from their geodesics to coordinates.
+
+    Vertex v is row `rows[v]` of the input. Coordinates are `weights @ distances**2 + offset`, for
+    the distances from the vertices `landmarks`, or from all vertices if there are no landmarks.
+    """
+
+    weights: Array
+    offset: Array
+
+    def __init__(
+        self, sizes: Sizes, points: Array, unit: float, rows: Array, graph: Graph, landmarks: Array
+    ) -> None:
+        self.sizes, self.points, self.unit, self.rows = sizes, points, unit, rows
+        self.graph, self.landmarks = graph, landmarks
+
+    @functools.cached_property
+    def index(self) -> Index:
+        with Team() as team:
+            return build_index(team, self.points)
+
+    @functools.cached_property
+    def geodesics(self) -> Hierarchy | Landmarks:
+        if not len(self.landmarks):
+            return Hierarchy(self.graph)
+        graph = sum(array.nbytes for array in self.graph)
+        reserved = self.sizes.for_points() + graph + self.sizes.beside_graph()
+        # A quarter more, for what the allocator keeps from building the graph.
+        return Landmarks(self.graph, self.landmarks, reserved * 5 // 4)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: self.__dict__[key] for key in self.__dict__.keys() - {"index", "geodesics"}}
+
+    @property
+    def reach(self) -> float:
+        """The largest value that a new point may hold, in the input's units."""
+        return (float(abs(self.points[0]).max()) + _FARTHEST) * self.unit
+
+    def distances(self, team: Team) -> Array:
+        """The geodesics from each landmark, or from each row, to all rows, in the input's units."""
+        vertices = np.argsort(self.rows)
+        matrix = self.geodesics.matrix(team, vertices)
+        matrix *= self.unit
+        return matrix
+
+    def place(self, team: Team, points: Array) -> Array:
+        """The coordinates of new points, whose paths start with a step to a nearest neighbour."""
+        seeds, gaps = self.index.query(team, points, self.sizes.n_neighbors)
+        gaps[gaps[:, 0] == 0, 1:] = np.inf  # a fitted point keeps its own paths, even among ties
+        return self.geodesics.weighted_squares(team, seeds, gaps, self.weights) + self.offset
+
+
+class Fit(NamedTuple):
+    chart: Chart
+    embedding: Array  # by input row, in the chart's unit
+    residual_variance: Array
+    error: float
+
+
+def fit_chart(source: Source, sizes: Sizes, may_bridge: bool, seed: int | None) -> Fit:
+    n, points = sizes.n, read_finite(source, 0, sizes.n)
+    highest, lowest = points.max(axis=0), points.min(axis=0)
+    size = max(highest.max(), -lowest.min())
+    unit = unit_for(max((highest / 2 - lowest / 2).max(), size * 1e-290))
+    points /= unit
+    with Team() as team:
+        index, rows = build_index(team, points), np.arange(n)
+        if isinstance(index, TreeIndex):  # with neighbours close in memory, searches stay in cache
+            rows = index.leaf_order.astype(np.intp)
+            points = points[rows]
+            del index
+            index = TreeIndex(points)
+        graph = connected(team, index, neighbour_graph(team, index, sizes.n_neighbors), may_bridge)
+        chosen = np.zeros(n, bool)
+        chosen[np.random.default_rng(seed).choice(n, sizes.n_landmarks, replace=False)] = True
+        landmarks = np.flatnonzero(chosen[rows]).astype(np.uint32)
+        chart = Chart(sizes, points, unit, rows, graph, landmarks[np.argsort(rows[landmarks])])
+        chart.index = index
+        if isinstance(geodesics := chart.geodesics, Hierarchy):
+            coordinates, misfit = _embed_exactly(team, chart, geodesics)
+        else:
+            coordinates, misfit = _embed_by_landmarks(team, chart, geodesics)
+
+    embedding = np.empty((sizes.n_components, n))
+    embedding[:, rows] = coordinates[:, first_copies(graph)]
+    del coordinates
+    unsigned = embedding.copy()
+    fix_signs(embedding, SIGN_TIE)
+    signs = np.where(np.einsum("ij,ij->i", embedding, unsigned) < 0, -1.0, 1.0)
+    chart.weights, chart.offset = chart.weights * signs[:, None], chart.offset * signs
+    return Fit(chart, embedding.T, *misfit)
+
+
+def _embed_exactly(team: Team, chart: Chart, hierarchy: Hierarchy) -> tuple[Array, Any]:
+    distances = hierarchy.triangle(team)
+    scaling = distances.scale(team, chart.sizes.n_components)
+    chart.weights, chart.offset = scaling.weights[:, hierarchy.numbers], scaling.offset
+    misfit = distances.misfit(team, scaling.coordinates, scaling)
+    return scaling.coordinates[:, hierarchy.numbers], misfit
+
+
+def _embed_by_landmarks(team: Team, chart: Chart, landmarks: Landmarks) -> tuple[Array, Any]:
+    n, k = chart.sizes.n, chart.sizes.n_components
+    distances = landmarks.triangle(team, k)
+    scaling = distances.scale(team, k)
+    everyone = np.arange(n, dtype=np.uint32)[:, None]
+    placed = landmarks.weighted_squares(team, everyone, np.zeros((n, 1)), scaling.weights)
+    if not landmarks.holds_all():  # part of the table is not worth its memory after the fit
+        del chart.geodesics
+
+    # Turn to the principal axes of all points, which the landmarks' own only estimate.
+    mean, rank = placed.mean(axis=0), int(scaling.weights.any(axis=1).sum())
+    placed -= mean
+    axes = np.eye(k)
+    axes[:rank, :rank] = np.linalg.eigh((placed.T @ placed)[:rank, :rank])[1].T[::-1]
+    chart.weights, chart.offset = axes @ scaling.weights, -axes @ mean
+    coordinates = axes @ placed.T
+    return coordinates, distances.misfit(team, coordinates[:, chart.landmarks], scaling)
