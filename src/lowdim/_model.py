@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from lowdim import __version__
+from lowdim import __version__, _summaries
 from lowdim.sources import Source
 from lowdim.sources.outputs import StrPath, atomic_file, check_output_path
 from lowdim.sources.shard import Array
@@ -67,6 +67,11 @@ class Model:
             f"{name}={value!r}" for name, value in params if repr(value) != repr(defaults[name])
         ]
         return f"{type(self).__name__}({', '.join(changed)})"
+
+    def summary(self, max_rows: int | None = _summaries.MAX_ROWS) -> None:
+        """Print what the fit found, in tables of at most `max_rows` rows."""
+        self._check_fitted()
+        print(_summaries.summarise(self, max_rows))
 
     def save(self, path: StrPath) -> None:
         """Write the fitted model to an `.npz` file, which `lowdim.load` opens."""
