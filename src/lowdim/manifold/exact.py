@@ -11,6 +11,7 @@ from lowdim.kernels import contraction, panels
 from lowdim.kernels.panels import WIDTH
 from lowdim.kernels.tiles import aligned_zeros
 from lowdim.manifold.graph import Graph
+from lowdim.manifold.stages import Report
 from lowdim.manifold.triangle import Triangle
 from lowdim.passes.threads import Team
 from lowdim.sources.shard import Array
@@ -101,7 +102,7 @@ class Hierarchy:
         arcs = min(4 * n * n_neighbors + _MOST_SHORTCUTS, n * n)
         return 12 * arcs + min(settings().thread_count(), n // WIDTH + 1) * n * (8 * WIDTH + 1)
 
-    def triangle(self, team: Team) -> Triangle:
+    def triangle(self, team: Team, report: Report) -> Triangle:
         """All distances, between vertices as they are numbered here."""
         distances = Triangle(self._size)
 
@@ -113,6 +114,7 @@ class Hierarchy:
             else:
                 whole = self._spread(sources, np.zeros(sources.shape), _new_panel(self.core))
                 panel[...] = whole[: len(panel)]
+            report(panel.size / distances.entries.size)
 
         team.map(fill, distances.firsts[::-1], self._is_worth_threads(self._size))
         return distances

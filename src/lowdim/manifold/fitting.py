@@ -7,16 +7,11 @@ import numpy as np
 
 from lowdim.kernels._signs import fix_signs
 from lowdim.manifold.exact import Hierarchy
-from lowdim.manifold.graph import (
-    Graph,
-    connected,
-    first_copies,
-    graph_memory,
-    neighbour_graph,
-)
+from lowdim.manifold.graph import Graph, connected_graph, first_copies, graph_memory
 from lowdim.manifold.inputs import read_finite, unit_for
 from lowdim.manifold.landmarks import Landmarks
 from lowdim.manifold.neighbours import Index, TreeIndex, build_index, index_memory
+from lowdim.manifold.stages import stage
 from lowdim.manifold.triangle import SIGN_TIE, Triangle
 from lowdim.passes.threads import Team
 from lowdim.sources import Source
@@ -117,7 +112,8 @@ def fit_chart(source: Source, sizes: Sizes, may_bridge: bool, seed: int | None) 
     n, points = sizes.n, read_finite(source, 0, sizes.n)
     highest, lowest = points.max(axis=0), points.min(axis=0)
     size = max(highest.max(), -lowest.min())
-    unit = unit_for(max((highest / 2 - lowest / 2).max(), size * 1e-290))
+    spread = (highest / 2 - lowest / 2).max() or max(size, 1.0)
+    unit = unit_for(max(spread, size * 1e-290))
     points /= unit
     with Team() as team:
         index, rows = build_index(team, points), np.arange(n)
@@ -126,16 +122,17 @@ def fit_chart(source: Source, sizes: Sizes, may_bridge: bool, seed: int | None) 
             points = points[rows]
             del index
             index = TreeIndex(points)
-        graph = connected(team, index, neighbour_graph(team, index, sizes.n_neighbors), may_bridge)
+        with stage(source, "neighbours") as report:
+            graph = connected_graph(team, index, sizes.n_neighbors, may_bridge, report)
         chosen = np.zeros(n, bool)
         chosen[np.random.default_rng(seed).choice(n, sizes.n_landmarks, replace=False)] = True
         landmarks = np.flatnonzero(chosen[rows]).astype(np.uint32)
         chart = Chart(sizes, points, unit, rows, graph, landmarks[np.argsort(rows[landmarks])])
         chart.index = index
         if isinstance(geodesics := chart.geodesics, Hierarchy):
-            coordinates, misfit = _embed_exactly(team, chart, geodesics)
+            coordinates, misfit = _embed_exactly(team, source, chart, geodesics)
         else:
-            coordinates, misfit = _embed_by_landmarks(team, chart, geodesics)
+            coordinates, misfit = _embed_by_landmarks(team, source, chart, geodesics)
 
     embedding = np.empty((sizes.n_components, n))
     embedding[:, rows] = coordinates[:, first_copies(graph)]
@@ -147,22 +144,28 @@ def fit_chart(source: Source, sizes: Sizes, may_bridge: bool, seed: int | None) 
     return Fit(chart, embedding.T, *misfit)
 
 
-def _embed_exactly(team: Team, chart: Chart, hierarchy: Hierarchy) -> tuple[Array, Any]:
-    distances = hierarchy.triangle(team)
+def _embed_exactly(
+    team: Team, source: Source, chart: Chart, hierarchy: Hierarchy
+) -> tuple[Array, Any]:
+    with stage(source, "geodesics") as report:
+        distances = hierarchy.triangle(team, report)
     scaling = distances.scale(team, chart.sizes.n_components)
     chart.weights, chart.offset = scaling.weights[:, hierarchy.numbers], scaling.offset
     misfit = distances.misfit(team, scaling.coordinates, scaling)
     return scaling.coordinates[:, hierarchy.numbers], misfit
 
 
-def _embed_by_landmarks(team: Team, chart: Chart, landmarks: Landmarks) -> tuple[Array, Any]:
+def _embed_by_landmarks(
+    team: Team, source: Source, chart: Chart, landmarks: Landmarks
+) -> tuple[Array, Any]:
     n, k = chart.sizes.n, chart.sizes.n_components
-    distances = landmarks.triangle(team, k)
+    with stage(source, "geodesics") as report:
+        distances = landmarks.triangle(team, k, report)
     scaling = distances.scale(team, k)
-    everyone = np.arange(n, dtype=np.uint32)[:, None]
-    placed = landmarks.weighted_squares(team, everyone, np.zeros((n, 1)), scaling.weights)
-    if not landmarks.holds_all():  # part of the table is not worth its memory after the fit
-        del chart.geodesics
+    everyone = np.arange(n, dtype=np.uint32)[:, None], np.zeros((n, 1))
+    with stage(source, "placing") as report:
+        placed = landmarks.weighted_squares(team, *everyone, scaling.weights, report)
+    landmarks.drop_partial_table()
 
     # Turn to the principal axes of all points, which the landmarks' own only estimate.
     mean, rank = placed.mean(axis=0), int(scaling.weights.any(axis=1).sum())

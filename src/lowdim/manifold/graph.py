@@ -8,10 +8,12 @@ from scipy.sparse import csgraph
 
 from lowdim.kernels.neighbours import measure_arcs
 from lowdim.manifold.neighbours import Index
+from lowdim.manifold.stages import Report
 from lowdim.passes.threads import Team
 from lowdim.sources.shard import Array
 
-_BLOCK_ENTRIES = 2**20
+_BLOCK_NEIGHBOURS = 2**18
+_CALL_ENTRIES = 2**22
 
 
 class Graph(NamedTuple):
@@ -37,7 +39,11 @@ class Graph(NamedTuple):
 
     def edges(self) -> Array:
         """Each edge once, as a column of two vertices."""
-        return np.array(scipy.sparse.triu(self.as_matrix()).coords, np.int32)
+        tails = np.repeat(np.arange(self.size, dtype=np.int32), np.diff(self.offsets))
+        heads = self.heads.view(np.int32)
+        rising = tails < heads
+        tails = tails[rising]
+        return np.array([tails, heads[rising]])
 
 
 def graph_memory(n: int, n_neighbors: int) -> int:
@@ -45,9 +51,10 @@ def graph_memory(n: int, n_neighbors: int) -> int:
     return n * (28 * n_neighbors + 32)
 
 
-def neighbour_graph(team: Team, index: Index, n_neighbors: int) -> Graph:
+def _neighbour_graph(team: Team, index: Index, n_neighbors: int, report: Report) -> Graph:
     """Join two points if either is among the other's nearest."""
-    return _measured(team, index.points, *_both_ways(_nearest_others(team, index, n_neighbors)))
+    arcs = _both_ways(_nearest_others(team, index, n_neighbors, report))
+    return _measured(team, index.points, *arcs)
 
 
 def graph_from_edges(team: Team, points: Array, edges: Array) -> Graph:
@@ -56,14 +63,15 @@ def graph_from_edges(team: Team, points: Array, edges: Array) -> Graph:
     return _measured(team, points, *_both_ways(pattern))
 
 
-def _nearest_others(team: Team, index: Index, count: int) -> Any:
-    n, step = len(index.points), max(_BLOCK_ENTRIES // count, 1)
+def _nearest_others(team: Team, index: Index, count: int, report: Report) -> Any:
+    n, step = len(index.points), max(_BLOCK_NEIGHBOURS // count, 1)
     heads = np.empty((n, count), np.int32)
     for start in range(0, n, step):
         nearest = index.query(team, index.points[start : start + step], count + 1)[0]
         is_self = nearest == np.arange(start, start + len(nearest))[:, None]
         is_self[:, -1] |= ~is_self.any(axis=1)  # its copies crowded it out
         heads[start : start + step] = np.sort(nearest[~is_self].reshape(-1, count))
+        report(len(nearest) / n)
     offsets = np.arange(0, heads.size + 1, count, dtype=np.int32)
     return scipy.sparse.csr_array((np.ones(heads.size, bool), heads.ravel(), offsets), (n, n))
 
@@ -75,7 +83,7 @@ def _both_ways(pattern: Any) -> tuple[Array, Array]:
 
 def _measured(team: Team, points: Array, offsets: Array, heads: Array) -> Graph:
     n, arrays = len(points), (offsets, heads, np.empty(len(heads)))
-    step = max(_BLOCK_ENTRIES * 4 * n // (len(heads) * (points.shape[1] + 16) + 1), 1)
+    step = max(_CALL_ENTRIES * n // (len(heads) * (points.shape[1] + 16) + 1), 1)
     team.map(lambda v: measure_arcs(points, v, min(v + step, n), arrays), range(0, n, step))
     return Graph(*arrays)
 
@@ -91,11 +99,14 @@ def first_copies(graph: Graph) -> Array:
     return np.unique(places, return_index=True)[1][places]
 
 
-def connected(team: Team, index: Index, graph: Graph, may_bridge: bool) -> Graph:
-    """Join the graph's pieces by the shortest edges that can, in Boruvka's rounds.
+def connected_graph(
+    team: Team, index: Index, n_neighbors: int, may_bridge: bool, report: Report
+) -> Graph:
+    """The neighbour graph, its pieces joined by the shortest edges that can, in Boruvka's rounds.
 
     Unless `may_bridge`, only a repeated point is joined on, whose copies took up all its edges.
     """
+    graph = _neighbour_graph(team, index, n_neighbors, report)
     while (pieces := graph.pieces()).any():
         sizes = np.bincount(pieces)
         if may_bridge:
@@ -104,7 +115,9 @@ def connected(team: Team, index: Index, graph: Graph, may_bridge: bool) -> Graph
             seeking = np.bincount(pieces, np.add.reduceat(graph.lengths, graph.offsets[:-1])) == 0
         if not seeking.any():
             raise ValueError(_describe_pieces(sizes))
-        edges = np.hstack([graph.edges(), _shortest_exits(team, index, pieces, seeking)])
+        edges = graph.edges()
+        del graph
+        edges = np.hstack([edges, _shortest_exits(team, index, pieces, seeking)])
         graph = graph_from_edges(team, index.points, edges)
     return graph
 

@@ -13,6 +13,7 @@ import numpy as np
 from lowdim._config import settings
 from lowdim.kernels import dijkstra, panels
 from lowdim.manifold.graph import Graph
+from lowdim.manifold.stages import Report, silent
 from lowdim.manifold.triangle import Triangle
 from lowdim.passes.threads import Cancelled, Team
 from lowdim.sources.shard import Array
@@ -58,7 +59,7 @@ class Landmarks:
     def lane_memory(n: int, n_components: int) -> int:
         return n * (24 + 8 * n_components)
 
-    def triangle(self, team: Team, n_components: int) -> Triangle:
+    def triangle(self, team: Team, n_components: int, report: Report) -> Triangle:
         """The distances between landmarks."""
         count, n = len(self._vertices), self._graph.size
         between, lanes = np.empty((count, count)), self._lanes(count, n_components)
@@ -68,13 +69,16 @@ class Landmarks:
             for i in landmarks:
                 row = self._row(searcher, i, held[i] if i < len(held) else None)
                 between[i] = row[self._vertices]
+                report(1 / count)
 
         self._share(team, lanes, range(count), lane)
         self._held, distances = held, Triangle(count)
         panels.pack_rows(between, 0, distances.entries)
         return distances
 
-    def weighted_squares(self, team: Team, seeds: Array, gaps: Array, weights: Array) -> Array:
+    def weighted_squares(
+        self, team: Team, seeds: Array, gaps: Array, weights: Array, report: Report = silent
+    ) -> Array:
         """`distances**2 @ weights.T` for points that lie `gaps` from the vertices `seeds`."""
         count, n, k = len(self._vertices), self._graph.size, len(weights)
         if not len(self._held) and 8 * count * n <= self._spare(self._lanes(count, k), k):
@@ -94,16 +98,20 @@ class Landmarks:
             for i in landmarks:
                 row = self._row(searcher, i)[None]
                 dijkstra.add_squares(row, by_landmark[i:], seeds, gaps, total)
+                report(1 / count)
             return total
 
         team.map(look_up, range(0, len(seeds), step))
+        report(len(held) / count)
         if rest := range(len(held), count):
             for total in self._share(team, self._lanes(len(rest), k), rest, lane):
                 sums += total
         return sums
 
-    def holds_all(self) -> bool:
-        return len(self._held) == len(self._vertices)
+    def drop_partial_table(self) -> None:
+        """Rows that spare only some searches are not worth their memory after a fit."""
+        if len(self._held) < len(self._vertices):
+            self._held = np.empty((0, self._graph.size))
 
     def matrix(self, team: Team, vertices: Array | slice) -> Array:
         """Each landmark's distances from all vertices, in this order."""

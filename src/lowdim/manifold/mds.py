@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from lowdim.kernels import panels
 from lowdim.manifold.inputs import checked_count, read_finite, unit_for
@@ -14,6 +15,8 @@ from lowdim.sources import Source, as_source
 from lowdim.sources.shard import Array
 
 _BLOCK_ROWS = 32
+# Distances that were found from inner products keep only half their digits near zero.
+_ROUNDING = {"d": 1e-6, "f": 1e-3, "e": 2e-3}
 
 
 def classical_mds(D: Any, n_components: int = 2) -> Array:
@@ -41,6 +44,11 @@ def classical_mds(D: Any, n_components: int = 2) -> Array:
             f"{source.name} must be a square matrix of distances, but has shape {source.shape}. "
             "To reduce points, use PCA or Isomap."
         )
+    if scipy.sparse.issparse(D):
+        raise ValueError(
+            "D is sparse, so its missing entries could be zero or unknown. Pass D.toarray() for "
+            "zeros, or scipy.sparse.csgraph.shortest_path(D, directed=False) for a graph."
+        )
     if count > n:
         raise ValueError(f"n_components={count} is more than the {n} point(s) of {source.name}")
     reading = _BLOCK_ROWS * (16 * n + source.row_bytes())
@@ -63,10 +71,10 @@ def _read_distances(source: Source) -> tuple[Triangle, float]:
             raise ValueError(f"found the negative distance {rows[i, j]:g} in {place}")
         largest = max(largest, rows.max())
         diagonal[first : first + len(rows)] = rows.diagonal(first)
+        np.fill_diagonal(rows[:, first:], 0)
         asymmetry = max(asymmetry, panels.pack_rows(rows, first, distances.entries))
 
-    # Distances that were found from inner products keep only half their digits near zero.
-    rounding = 4 * largest * np.finfo(working_dtype(source.dtype)).eps ** 0.5
+    rounding = largest * _ROUNDING.get(source.dtype.char, 0)
     if diagonal.max() > rounding:
         i = int(diagonal.argmax())
         raise ValueError(
