@@ -1,16 +1,8 @@
-"""Points on known surfaces, and Isomap's steps done slowly."""
+"""A cloud of points, and Isomap's steps done slowly."""
 
 import numpy as np
 from scipy.sparse import csgraph
 from scipy.spatial.distance import cdist
-
-
-def swiss_roll(n, seed=0):
-    """The points, and their places on the unrolled sheet."""
-    rng = np.random.default_rng(seed)
-    t, height = 1.5 * np.pi * (1 + 2 * rng.random(n)), 21 * rng.random(n)
-    length = (t * np.hypot(1, t) + np.arcsinh(t)) / 2
-    return np.c_[t * np.cos(t), height, t * np.sin(t)], np.c_[length, height]
 
 
 def cloud(n, p, seed=0):

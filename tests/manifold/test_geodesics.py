@@ -9,13 +9,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csgraph
 from scipy.spatial.distance import cdist
 
+from benchmarks.surfaces import swiss_roll
 from lowdim import Isomap
 from lowdim.manifold import exact, neighbours
 from lowdim.manifold.graph import Graph
 from lowdim.manifold.landmarks import Searcher
 from lowdim.manifold.stages import silent
 from lowdim.passes.threads import Team
-from tests.manifold.shapes import cloud, geodesics, swiss_roll
+from tests.manifold.shapes import cloud, geodesics
 
 SEEDS = st.integers(0, 2**32 - 1)
 

@@ -13,6 +13,7 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.utils import estimator_checks
 
 import lowdim
+from benchmarks.surfaces import swiss_roll
 from lowdim import Isomap
 from lowdim.manifold.fitting import Sizes
 from tests.manifold.shapes import (
@@ -21,7 +22,6 @@ from tests.manifold.shapes import (
     geodesics,
     inner_products,
     scaling,
-    swiss_roll,
     with_sign_rule,
 )
 
@@ -180,6 +180,8 @@ def test_files_and_other_inputs(tmp_path):
     assert_array_equal(Isomap().fit_transform(scipy.sparse.csr_array(ROLL)), expected)
     with lowdim.config(memory="100KiB"):  # several blocks
         assert_close(model.transform(tmp_path / "X.npy", out=out), expected)
+        shards = [ROLL[:7], ROLL[7:7], ROLL[7:300], ROLL[300:]]
+        assert_close(model.transform(lowdim.scan(shards)), expected)
     array = np.empty((70, 2), np.float32)
     assert model.transform(NEW, out=array) is array
     assert_close(array, model.transform(NEW), 1e-6)

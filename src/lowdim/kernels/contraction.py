@@ -65,7 +65,7 @@ def eliminate(
             for other in range(np.uintp(start), np.uintp(stop + 1)):
                 b = heads[other]
                 lengths[other], seen[b] = min(lengths[other], to_v + through[b]), visit
-                back = other if b == v else back
+                back = np.uintp(other) if b == v else back
             heads[back], lengths[back], seen[a] = heads[stop], lengths[stop], visit
             if stop + degree > ends[a]:
                 for j in range(stop - start):

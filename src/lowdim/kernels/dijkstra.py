@@ -86,7 +86,8 @@ def search(graph: Any, seeds: Array, gaps: Array, width: float, distances: Array
             head, distance = heads[arc], here + lengths[arc]
             if distance >= distances[head]:
                 continue
-            distances[head], slot = distance, np.intp(places[head])
+            distances[head] = distance
+            slot: Any = np.intp(places[head])
             if slot < 0:
                 ahead = (distance - floor) * per_length
                 if 1 <= ahead < BUCKETS:

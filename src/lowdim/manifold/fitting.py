@@ -1,6 +1,5 @@
 """From points to a `Chart`: Isomap's three steps, and the placing of new points."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from lowdim.kernels._signs import fix_signs
 from lowdim.manifold.exact import Hierarchy
 from lowdim.manifold.graph import Graph, connected_graph, first_copies, graph_memory
-from lowdim.manifold.inputs import read_finite, unit_for
+from lowdim.manifold.inputs import finite_blocks, unit_for
 from lowdim.manifold.landmarks import Landmarks
 from lowdim.manifold.neighbours import Index, TreeIndex, build_index, index_memory
 from lowdim.manifold.stages import stage
@@ -58,6 +57,9 @@ class Chart:
 
     weights: Array
     offset: Array
+    # Built on first use, and left out of copies.
+    _index: Index | None = None
+    _geodesics: Hierarchy | Landmarks | None = None
 
     def __init__(
         self, sizes: Sizes, points: Array, unit: float, rows: Array, graph: Graph, landmarks: Array
@@ -65,22 +67,19 @@ class Chart:
         self.sizes, self.points, self.unit, self.rows = sizes, points, unit, rows
         self.graph, self.landmarks = graph, landmarks
 
-    @functools.cached_property
-    def index(self) -> Index:
-        with Team() as team:
-            return build_index(team, self.points)
-
-    @functools.cached_property
+    @property
     def geodesics(self) -> Hierarchy | Landmarks:
-        if not len(self.landmarks):
-            return Hierarchy(self.graph)
-        graph = sum(array.nbytes for array in self.graph)
-        reserved = self.sizes.for_points() + graph + self.sizes.beside_graph()
-        # A quarter more, for what the allocator keeps from building the graph.
-        return Landmarks(self.graph, self.landmarks, reserved * 5 // 4)
+        if self._geodesics is None and len(self.landmarks):
+            graph = sum(array.nbytes for array in self.graph)
+            reserved = self.sizes.for_points() + graph + self.sizes.beside_graph()
+            # A quarter more, for what the allocator keeps from building the graph.
+            self._geodesics = Landmarks(self.graph, self.landmarks, reserved * 5 // 4)
+        if self._geodesics is None:
+            self._geodesics = Hierarchy(self.graph)
+        return self._geodesics
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: self.__dict__[key] for key in self.__dict__.keys() - {"index", "geodesics"}}
+        return self.__dict__ | {"_index": None, "_geodesics": None}
 
     @property
     def reach(self) -> float:
@@ -96,7 +95,8 @@ class Chart:
 
     def place(self, team: Team, points: Array) -> Array:
         """The coordinates of new points, whose paths start with a step to a nearest neighbour."""
-        seeds, gaps = self.index.query(team, points, self.sizes.n_neighbors)
+        self._index = self._index or build_index(team, self.points)
+        seeds, gaps = self._index.query(team, points, self.sizes.n_neighbors)
         gaps[gaps[:, 0] == 0, 1:] = np.inf  # a fitted point keeps its own paths, even among ties
         return self.geodesics.weighted_squares(team, seeds, gaps, self.weights) + self.offset
 
@@ -109,7 +109,8 @@ class Fit(NamedTuple):
 
 
 def fit_chart(source: Source, sizes: Sizes, may_bridge: bool, seed: int | None) -> Fit:
-    n, points = sizes.n, read_finite(source, 0, sizes.n)
+    n = sizes.n
+    [(_, points)] = finite_blocks(source, n)
     highest, lowest = points.max(axis=0), points.min(axis=0)
     size = max(highest.max(), -lowest.min())
     spread = (highest / 2 - lowest / 2).max() or max(size, 1.0)
@@ -128,7 +129,7 @@ def fit_chart(source: Source, sizes: Sizes, may_bridge: bool, seed: int | None) 
         chosen[np.random.default_rng(seed).choice(n, sizes.n_landmarks, replace=False)] = True
         landmarks = np.flatnonzero(chosen[rows]).astype(np.uint32)
         chart = Chart(sizes, points, unit, rows, graph, landmarks[np.argsort(rows[landmarks])])
-        chart.index = index
+        chart._index = index
         if isinstance(geodesics := chart.geodesics, Hierarchy):
             coordinates, misfit = _embed_exactly(team, source, chart, geodesics)
         else:

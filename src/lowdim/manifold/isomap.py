@@ -10,13 +10,13 @@ from lowdim._model import saved_array
 from lowdim._sklearn import Transformer
 from lowdim.manifold.fitting import Chart, Sizes, fit_chart
 from lowdim.manifold.graph import graph_from_edges
-from lowdim.manifold.inputs import checked_count, read_finite
-from lowdim.passes.affine import working_dtype
+from lowdim.manifold.inputs import checked_count, finite_blocks
+from lowdim.manifold.landmarks import BLOCK_SHARE
 from lowdim.passes.sweep import blame_block, progress, require_memory
 from lowdim.passes.threads import Team
 from lowdim.sources import Source, as_source
 from lowdim.sources.outputs import make_output
-from lowdim.sources.shard import Array
+from lowdim.sources.shard import Array, working_dtype
 
 _DISCONNECTED = ("raise", "bridge")
 _MOST_ARCS = 2**31 - 1  # SciPy's graph routines count in int32
@@ -66,7 +66,11 @@ class Isomap(Transformer):
         disconnected: str = "raise",
         random_state: int | None = 0,
     ) -> None:
-        self._keep_params(locals())
+        self.n_neighbors = n_neighbors
+        self.n_components = n_components
+        self.n_landmarks = n_landmarks
+        self.disconnected = disconnected
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Embed the rows of `X`: an array, data frame, path, glob or `Source`."""
@@ -74,16 +78,14 @@ class Isomap(Transformer):
         sizes = self._checked_sizes(source)
         _require_room(sizes)
         fit = fit_chart(source, sizes, self.disconnected == "bridge", self.random_state)
-        unit = fit.chart.unit
-        if float(abs(fit.embedding).max()) * unit > float(
-            np.finfo(working_dtype(source.dtype)).max
-        ):
+        unit, dtype = fit.chart.unit, working_dtype(source.dtype)
+        if not _fits(fit.embedding, unit, dtype):
             blame_block(source, 0, source.read(0, len(source)))
         self._set_features(sizes.p, source.column_names)
         self._inputs = frozenset(source.paths)
         self._chart, self._error = fit.chart, fit.error * unit * unit
         self._coordinates = np.ascontiguousarray(fit.embedding * unit)
-        self.embedding_ = self._coordinates.astype(working_dtype(source.dtype), copy=False)
+        self.embedding_ = self._coordinates.astype(dtype, copy=False)
         self.residual_variance_ = fit.residual_variance
         return self
 
@@ -93,7 +95,7 @@ class Isomap(Transformer):
         shape = len(source), self._checked_sizes(source).n_components
         output = make_output(out, shape, dtype, working_dtype(source.dtype), source)
         fitted = copy.copy(self).fit(source)
-        if abs(fitted._coordinates).max() > float(np.finfo(output.dtype).max):
+        if not _fits(fitted._coordinates, 1.0, output.dtype):
             blame_block(source, 0, source.read(0, len(source)))
         with output.opened():
             output.write(0, fitted._coordinates)
@@ -120,15 +122,14 @@ class Isomap(Transformer):
                 f"A result of shape {shape}",
                 "Pass out='result.npy' to write to a file instead. ",
             )
-        step, largest = _block_rows(chart.sizes), float(np.finfo(output.dtype).max)
+        step = _block_rows(chart.sizes)
         bar = progress(source, "transform", len(source) > step)
         with output.opened(), Team() as team, bar as advance:
-            for first in range(0, len(source), step):
-                rows = read_finite(source, first, min(step, len(source) - first))
+            for first, rows in finite_blocks(source, step):
                 if max(rows.max(), -rows.min()) > chart.reach:
                     blame_block(source, first, rows)
                 placed = chart.place(team, rows / chart.unit)
-                if not float(abs(placed).max()) * chart.unit <= largest:
+                if not _fits(placed, chart.unit, output.dtype):
                     blame_block(source, first, rows)
                 output.write(first, placed * chart.unit)
                 advance(rows.size * source.dtype.itemsize)
@@ -234,8 +235,12 @@ def _require_room(sizes: Sizes) -> None:
 def _block_rows(sizes: Sizes) -> int:
     """Long blocks for landmarks, since each block may have to repeat their searches."""
     row_bytes = 16 * sizes.p + 12 * sizes.n_neighbors + 48 * sizes.n_components
-    affordable = max(settings().memory // 8 // row_bytes, 1)
+    affordable = max(settings().memory // BLOCK_SHARE // row_bytes, 1)
     return affordable if sizes.n_landmarks else min(affordable, _EXACT_BLOCK_ROWS)
+
+
+def _fits(values: Array, unit: float, dtype: np.dtype[Any]) -> bool:
+    return float(abs(values).max()) * unit <= float(np.finfo(dtype).max)
 
 
 def _narrowed(values: Array) -> Array:

@@ -20,6 +20,7 @@ from lowdim.sources.shard import Array
 
 T = TypeVar("T")
 
+BLOCK_SHARE = 8  # one part in this many of the budget is left for a block of new points
 _BUCKETS_PER_ARC = 12  # an arc of the mean length spans this many
 _RING_SHARE = 32  # a bucket has room for one vertex in this many
 _THREAD_ARCS = 1e6  # following fewer does not repay a thread
@@ -63,7 +64,7 @@ class Landmarks:
         """The distances between landmarks."""
         count, n = len(self._vertices), self._graph.size
         between, lanes = np.empty((count, count)), self._lanes(count, n_components)
-        held = np.empty((min(self._spare(lanes, n_components) // (8 * n), count), n))
+        held = np.empty((self._affordable_rows(n_components), n))
 
         def lane(searcher: Searcher, landmarks: Iterator[int]) -> None:
             for i in landmarks:
@@ -80,8 +81,8 @@ class Landmarks:
         self, team: Team, seeds: Array, gaps: Array, weights: Array, report: Report = silent
     ) -> Array:
         """`distances**2 @ weights.T` for points that lie `gaps` from the vertices `seeds`."""
-        count, n, k = len(self._vertices), self._graph.size, len(weights)
-        if not len(self._held) and 8 * count * n <= self._spare(self._lanes(count, k), k):
+        count, k = len(self._vertices), len(weights)
+        if not len(self._held) and self._affordable_rows(k) == count:
             self._held = self.matrix(team, slice(None))
         held, by_landmark = self._held, np.ascontiguousarray(weights.T)
         if len(seeds) < count - len(held):
@@ -137,12 +138,14 @@ class Landmarks:
     def _row(self, searcher: Searcher, landmark: int, out: Array | None = None) -> Array:
         return searcher.search(self._vertices[landmark : landmark + 1], np.zeros(1), out)
 
-    def _spare(self, lanes: int, n_components: int) -> int:
-        used = self._reserved + lanes * self.lane_memory(self._graph.size, n_components)
-        return max(settings().memory - used, 0)
+    def _affordable_rows(self, n_components: int) -> int:
+        count, n, budget = len(self._vertices), self._graph.size, settings().memory
+        used = self._reserved + self._lanes(count, n_components) * self.lane_memory(n, n_components)
+        return min(max(budget - budget // BLOCK_SHARE - used, 0) // (8 * n), count)
 
     def _lanes(self, searches: int, n_components: int) -> int:
-        affordable = self._spare(0, 0) // self.lane_memory(self._graph.size, n_components)
+        spare = settings().memory - self._reserved
+        affordable = spare // self.lane_memory(self._graph.size, n_components)
         worthwhile = int(searches * len(self._graph.heads) / _THREAD_ARCS)
         return max(min(searches, worthwhile, affordable, settings().thread_count()), 1)
 

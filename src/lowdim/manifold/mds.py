@@ -3,16 +3,14 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from lowdim.kernels import panels
-from lowdim.manifold.inputs import checked_count, read_finite, unit_for
+from lowdim.manifold.inputs import checked_count, finite_blocks, unit_for
 from lowdim.manifold.triangle import Triangle
-from lowdim.passes.affine import working_dtype
 from lowdim.passes.sweep import require_memory
 from lowdim.passes.threads import Team
 from lowdim.sources import Source, as_source
-from lowdim.sources.shard import Array
+from lowdim.sources.shard import Array, working_dtype
 
 _BLOCK_ROWS = 32
 # Distances that were found from inner products keep only half their digits near zero.
@@ -44,7 +42,7 @@ def classical_mds(D: Any, n_components: int = 2) -> Array:
             f"{source.name} must be a square matrix of distances, but has shape {source.shape}. "
             "To reduce points, use PCA or Isomap."
         )
-    if scipy.sparse.issparse(D):
+    if source.is_sparse:
         raise ValueError(
             "D is sparse, so its missing entries could be zero or unknown. Pass D.toarray() for "
             "zeros, or scipy.sparse.csgraph.shortest_path(D, directed=False) for a graph."
@@ -63,8 +61,7 @@ def _read_distances(source: Source) -> tuple[Triangle, float]:
     """The checked distances, in the unit that is returned with them."""
     n, distances = len(source), Triangle(len(source))
     largest, asymmetry, diagonal = 0.0, (0.0, 0, 0), np.empty(n)
-    for first in range(0, n, _BLOCK_ROWS):
-        rows = read_finite(source, first, min(_BLOCK_ROWS, n - first))
+    for first, rows in finite_blocks(source, _BLOCK_ROWS):
         if rows.min() < 0:
             i, j = map(int, np.argwhere(rows < 0)[0])
             place = source.describe(first + i, j)
