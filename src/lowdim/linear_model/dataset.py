@@ -110,12 +110,18 @@ class _SideBySide(Source):
         self._X, self._y = X, y
         self.shards, self.dtype = X.shards, np.dtype(np.float64)
         self.shape, self.in_memory = (len(X), X.shape[1] + y.shape[1]), X.in_memory
+        self.is_sparse = False
 
-    def row_bytes(self) -> int:
+    def row_bytes(self, sparse: bool = False) -> int:
         return self._X.row_bytes() + self._y.row_bytes() + 8 * self.shape[1]
 
     def blocks(
-        self, block_rows: int, start: int = 0, stop: int | None = None, every: int | None = None
+        self,
+        block_rows: int,
+        start: int = 0,
+        stop: int | None = None,
+        every: int | None = None,
+        sparse: bool = False,
     ) -> Iterator[tuple[int, Array]]:
         p, order = self._X.shape[1], "F" if self._X.by_columns else "C"
         buffer = np.empty((min(block_rows, len(self)), self.shape[1]), order=order)  # type: ignore[call-overload]

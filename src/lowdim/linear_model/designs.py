@@ -14,7 +14,7 @@ from lowdim._config import settings
 from lowdim.kernels import symmetric
 from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.subproblem import OnColumns, OnDenseColumns, OnGram, Options, Subproblem
-from lowdim.passes.sweep import blame_block, progress, require_memory
+from lowdim.passes.sweep import blame_block, progress, require_memory, return_freed_memory
 from lowdim.passes.threads import Team
 from lowdim.sources.shard import Array, pick
 
@@ -126,6 +126,7 @@ class DenseDesign(Design):
         require_memory(8 * row_bytes, f"A row of {self.data.p:,} columns")
         block_rows = min(settings().memory // 8 // row_bytes, max(2**27 // self.data.p, 1))
         self.data.n_passes += 1
+        return_freed_memory(X)
         with progress(X, "pass", several_blocks=block_rows < len(X)) as advance:
             for first, rows in X.blocks(block_rows):
                 span = slice(first, first + len(rows))

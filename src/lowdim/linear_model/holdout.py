@@ -7,6 +7,7 @@ import numpy as np
 from lowdim._config import settings
 from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.folds import Folds, check_split_weights
+from lowdim.passes.sweep import return_freed_memory
 from lowdim.sources.shard import Array
 
 
@@ -25,9 +26,10 @@ def holdout_errors(data: Dataset, tests: list[tuple[Array, Any, Array, Array]]) 
     """
     sums = [np.zeros(len(coefs)) for _, _, coefs, _ in tests]
     matrix = data.sparse
+    return_freed_memory(data.X)
     row_bytes = data.X.row_bytes() + 8 * max(2 * c.shape[2] + 3 * i.size for _, _, c, i in tests)
     blocks = (
-        data.X.blocks(max(settings().memory // 4 // row_bytes, 1))
+        data.X.blocks(max(settings().memory // 8 // row_bytes, 1))
         if matrix is None
         else [(0, matrix)]
     )

@@ -15,7 +15,7 @@ from lowdim.linear_model.decomposition import (
     mean_and_error,
 )
 from lowdim.linear_model.tall import input_epsilon
-from lowdim.passes.sweep import blame_block, require_memory
+from lowdim.passes.sweep import blame_block, require_memory, return_freed_memory
 from lowdim.sources.shard import Array
 
 _MOST_REFINEMENTS = 20
@@ -86,6 +86,7 @@ class WideDecomposition(Decomposition):
             yield slice(None), self._only_slab
             return
         data.n_passes += 1
+        return_freed_memory(data.X)
         for start in range(0, data.p, self._slab_width):
             part = slice(start, start + self._slab_width)
             source = data.X.select(part)

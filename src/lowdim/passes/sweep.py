@@ -5,6 +5,7 @@ repeat to the bit.
 """
 
 import contextlib
+import ctypes
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -28,6 +29,7 @@ _READ_BYTES = 2**19  # a read of this size is still in cache when it is used
 _COLUMN_READ_BYTES = 2**17
 FEWEST_ROWS = 48
 _SLACK = 2**20  # for each thread's stack and small allocations
+_TRIM = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
 class Cost(NamedTuple):
@@ -38,11 +40,13 @@ class Cost(NamedTuple):
     row_bytes: int = 0  # for each row of a thread's block
     shared_bytes: int = 0
     block_rows: int = 0  # shorter blocks are slower
+    sparse: bool = False  # whether the blocks are to be CSR arrays
 
 
 class Plan(NamedTuple):
     lanes: int
     block_rows: int
+    sparse: bool = False
 
 
 def require_memory(needed: int, job: str, remedy: str = "") -> None:
@@ -56,11 +60,19 @@ def require_memory(needed: int, job: str, remedy: str = "") -> None:
         )
 
 
+def return_freed_memory(source: Source) -> None:
+    """Before a pass over a large file, since glibc would keep what the last one freed resident."""
+    if _TRIM and not source.in_memory and 64 * source.entries() > settings().memory:
+        _TRIM(0)
+
+
 def plan_sweep(source: Source, cost: Cost, job: str, remedy: str = "") -> Plan:
     """Choose as many threads and as long blocks as pay off and fit the budget."""
     rows, width = source.shape
+    if cost.sparse:
+        width = int(source.entries() / max(rows, 1)) + 1
     row_work = cost.row_work + _ELEMENT_WORK * width
-    row_bytes = cost.row_bytes + source.row_bytes()
+    row_bytes = cost.row_bytes + (source.row_bytes(True) if cost.sparse else source.row_bytes())
     lane_bytes = cost.lane_bytes + _SLACK + max(shard.reader_bytes for shard in source.shards)
     smallest_lane = lane_bytes + min(rows, FEWEST_ROWS) * row_bytes
     require_memory(cost.shared_bytes + smallest_lane, job, remedy)
@@ -83,21 +95,22 @@ def plan_sweep(source: Source, cost: Cost, job: str, remedy: str = "") -> Plan:
         block_rows = min(block_rows, (available // lanes - lane_bytes) // row_bytes)
     if block_rows > 240:
         block_rows -= block_rows % 240  # whole tiles
-    return Plan(lanes, max(min(block_rows, -(-rows // lanes)), 1))
+    return Plan(lanes, max(min(block_rows, -(-rows // lanes)), 1), cost.sparse)
 
 
 def sweep(source: Source, plan: Plan, lane: Callable[[Blocks], T], label: str) -> list[T]:
     """Call `lane` on each stretch's `(first_row, rows)` blocks. Returns the results in order."""
+    return_freed_memory(source)
     several_blocks = len(source) > plan.lanes * plan.block_rows or len(source.shards) > 1
     with progress(source, label, several_blocks) as advance:
 
         def blocks(index: int, failed: threading.Event) -> Blocks:
             start, stop = (len(source) * i // plan.lanes for i in (index, index + 1))
-            for first, rows in source.blocks(plan.block_rows, start, stop):
+            for first, rows in source.blocks(plan.block_rows, start, stop, sparse=plan.sparse):
                 if failed.is_set():
                     raise Cancelled
                 yield first, rows
-                advance(rows.nbytes)
+                advance(rows.shape[0] * rows.shape[1] * rows.dtype.itemsize)
 
         def run(index: int, failed: threading.Event) -> T:
             with contextlib.closing(blocks(index, failed)) as stretch:  # type: ignore[type-var]
@@ -130,12 +143,21 @@ class NotRepresentable(ValueError):
     """Finite input gave a result too large for its floating-point type."""
 
 
-def blame_block(source: Source, first: int, rows: Array, weights: Array | None = None) -> NoReturn:
+def blame_block(
+    source: Source,
+    first: int,
+    rows: Array,
+    weights: Array | None = None,
+    nan_is_missing: bool = False,
+) -> NoReturn:
     """Raise the error for a block that gave a result that is not finite."""
     step = max(2**16 // rows.shape[1], 1)
     largest = 0.0, 0, 0
-    for start in range(0, len(rows), step):
-        piece = rows[start : start + step].astype(np.float64)
+    for start in range(0, rows.shape[0], step):
+        piece: Any = rows[start : start + step].astype(np.float64)
+        piece = piece if isinstance(piece, np.ndarray) else piece.toarray()
+        if nan_is_missing:
+            piece[np.isnan(piece)] = 0
         if weights is not None and len(weights):
             piece[weights[start : start + step] == 0] = 0
         sizes = np.where(np.isfinite(piece), abs(piece), np.inf)
