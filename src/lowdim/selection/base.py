@@ -1,0 +1,146 @@
+"""What the selectors share: naming columns, and copying the chosen ones out."""
+
+import copy
+import numbers
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lowdim._sklearn import Transformer
+from lowdim.passes.sweep import Blocks, Cost, blame_block, plan_sweep, sweep
+from lowdim.sources import Source, as_source
+from lowdim.sources.outputs import (
+    ArrayOutput,
+    NpyOutput,
+    _check_output_array,
+    check_output_path,
+    make_output,
+)
+from lowdim.sources.shard import Array, pick
+from lowdim.sources.source import sparse_matrix
+
+
+class Selector(Transformer):
+    """Subclasses set `support_`, a mask of the columns that they keep."""
+
+    support_: Array
+    fit: Callable[..., Any]
+
+    def _features(self, source: Source) -> Source:
+        self._check_source(source)
+        return source
+
+    def get_support(self, indices: bool = False) -> Array:
+        """A mask of the kept columns, or their positions."""
+        self._check_fitted()
+        return np.flatnonzero(self.support_) if indices else self.support_.copy()
+
+    def _output_count(self) -> int:
+        return int(self.support_.sum())
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The names of the kept columns. Columns without names are `x0`, `x1` and so on."""
+        super().get_feature_names_out(input_features)
+        names = (
+            getattr(self, "feature_names_in_", None) if input_features is None else input_features
+        )
+        if names is None:
+            return np.array([f"x{j}" for j in self.get_support(indices=True)], dtype=object)
+        return np.asarray(names, dtype=object)[self.support_]
+
+    def fit_transform(self, X: Any, y: Any = None, *, out: Any = None, **options: Any) -> Any:
+        """Fit, then return the kept columns of `X` as `transform` does."""
+        source = as_source(X)
+        if isinstance(out, str | os.PathLike):  # refuse a bad path before the long part
+            _make_output(out, (len(source), 1), source)
+        fitted = copy.copy(self).fit(source, y, **options)
+        result = fitted._transform(source, X, out)
+        self.__dict__ = fitted.__dict__
+        return result
+
+    def transform(self, X: Any, *, out: Any = None) -> Any:
+        """The kept columns of `X`, in its order and with its dtype. Sparse input stays sparse.
+
+        `out` is an `.npy` file to write, which is returned memory-mapped, or an array to fill.
+        """
+        return self._transform(as_source(X), X, out)
+
+    def _transform(self, source: Source, X: Any, out: Any) -> Any:
+        source = self._features(source)
+        columns = self.get_support(indices=True)
+        if out is not None:
+            return _copy_columns(source, columns, out)
+        matrix = sparse_matrix(source)
+        is_plain = isinstance(self._contain(np.empty((0, len(columns))), None), np.ndarray)
+        if matrix is not None and is_plain and np.isfinite(matrix.data).all():
+            return matrix[:, columns]
+        return self._contain(_copy_columns(source, columns, None), X)
+
+
+def kept_columns(keep: Any, column_names: Any, p: int) -> list[int]:
+    """The positions that a `keep` argument means: names, numbers or a mask."""
+    if keep is None:
+        return []
+    names = {} if column_names is None else {name: j for j, name in enumerate(column_names)}
+    entries = list(keep) if np.iterable(keep) and not isinstance(keep, str) else [keep]
+    if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
+        if len(entries) != p:
+            raise ValueError(f"keep is a mask of {len(entries)} entries, for {p} feature(s)")
+        return np.flatnonzero(entries).tolist()
+    positions = set()
+    for entry in entries:
+        if isinstance(entry, str) and entry in names:
+            positions.add(names[entry])
+        elif isinstance(entry, numbers.Integral) and -p <= int(entry) < p:
+            positions.add(int(entry) % p)
+        else:
+            unnamed = ", which have no names" * (isinstance(entry, str) and not names)
+            raise ValueError(f"keep has {entry!r}, which is not among the {p} feature(s){unnamed}")
+    return sorted(positions)
+
+
+def support_mask(positions: Any, count: int) -> Array:
+    if not all(isinstance(j, int) and 0 <= j < count for j in positions):
+        raise ValueError(f"support should be positions among {count} columns")
+    return np.isin(np.arange(count), positions)
+
+
+def _make_output(out: Any, shape: tuple[int, int], source: Source) -> ArrayOutput | NpyOutput:
+    """As `make_output`, in the source's own dtype, which need not be floating-point."""
+    if out is None:
+        return ArrayOutput(shape, source.dtype, None)
+    if isinstance(out, np.ndarray):
+        if not np.can_cast(source.dtype, out.dtype):
+            raise ValueError(f"out has dtype {out.dtype}, which cannot hold {source.dtype} values")
+        _check_output_array(out, shape, source)
+        return ArrayOutput(shape, out.dtype, out)
+    make_output(out, (0, 0), None, np.dtype(np.float64), source)
+    return NpyOutput(shape, source.dtype, check_output_path(out, source.paths))
+
+
+def _copy_columns(source: Source, columns: Array, out: Any) -> Array:
+    shape = len(source), len(columns)
+    output = _make_output(out, shape, source)
+    counted = output.is_new and not source.in_memory
+    row_bytes = len(columns) * output.dtype.itemsize
+    cost = Cost(
+        row_work=32 * len(columns),
+        lane_bytes=output.writer_bytes,
+        row_bytes=3 * row_bytes + source.shape[1],
+        shared_bytes=counted * len(source) * row_bytes,
+    )
+    remedy = "Pass out='result.npy' to write to a file instead. " if counted else ""
+    plan = plan_sweep(source, cost, f"A result of shape {shape}", remedy)
+
+    def lane(blocks: Blocks) -> None:
+        for first, rows in blocks:
+            if rows.dtype.kind == "f" and not np.isfinite(rows).all():
+                blame_block(source, first, rows)
+            if len(columns):
+                output.write(first, pick(rows, columns))
+
+    with output.opened():
+        sweep(source, plan, lane, "transform")
+    return output.result()

@@ -1,0 +1,157 @@
+"""Searches that move one column at a time: forward, backward, and stepwise with swaps."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lowdim.kernels import stepwise as moves
+from lowdim.selection.gram import RESOLUTION, Gram, tie
+from lowdim.sources.shard import Array
+
+# The table is rebuilt once it has been this much worse conditioned than it now is.
+_MOST_LOSS = 1e3
+
+
+class Subset(NamedTuple):
+    """A model, in the units of a `Gram`."""
+
+    columns: Array
+    slopes: Array
+    rss: float
+
+
+class Walk:
+    """A model that starts from the kept columns, and the best that it has been at each size.
+
+    Kept columns that depend on each other add nothing to a fit, so sizes here count only the
+    columns that were chosen beside them.
+    """
+
+    def __init__(self, gram: Gram, keep: Sequence[int]) -> None:
+        self.gram, self._k, self._inflation = gram, 0, 1.0
+        self._left, self._shared = np.empty((2, gram.p + 1))
+        self._slopes, self._inverse = np.empty((0, gram.p + 1)), np.empty((0, 0))
+        self._members = np.empty(0, np.intp)
+        self._returns: set[frozenset[int]] = set()  # so that rounding cannot cause a cycle
+        self._reserve(len(keep) + 1)
+        self._restart(keep)
+        self.n_forced = self._k
+        self.best: list[Subset] = [self.current()]
+
+    @property
+    def size(self) -> int:
+        return self._k - self.n_forced
+
+    @property
+    def rss(self) -> float:
+        return float(self._left[-1])
+
+    def current(self) -> Subset:
+        return Subset(self._members[: self._k].copy(), self._slopes[: self._k, -1].copy(), self.rss)
+
+    def forward(self, largest: int, swaps: bool) -> None:
+        """Go on until the path has `largest` columns, or no independent column is left.
+
+        With `swaps`, each addition is followed by the best swaps, and by drops where they give a
+        better model than the path had at that size.
+        """
+        self._reserve(self.n_forced + largest)
+        while self.size < largest:
+            entrant = moves.best_entrant(self._table, self._k, tie(self.rss))
+            if entrant < 0:
+                return
+            self.add(entrant)
+            if swaps:
+                self._swap()
+            self._record()
+            while swaps and self._drop_if_better():
+                self._swap()
+                self._record()
+
+    def fill(self) -> None:
+        """Add every column that does not depend on those before it."""
+        self._reserve(self.gram.p)
+        for column in range(self.gram.p):
+            self.add(column)
+
+    def backward(self) -> None:
+        """Make the path that of dropping the cheapest column, again and again."""
+        path = [self.current()]
+        while self.size:
+            self._drop(moves.cheapest_member(self._table, self.n_forced, self._k, tie(self.rss))[0])
+            path.append(self.current())
+        self.best = path[::-1]
+
+    def add(self, column: int) -> bool:
+        """Add a column, unless it depends on the model's."""
+        if not moves.is_independent(self._table, self._k, column, -1):
+            return False
+        self._reserve(self._k + 1)
+        products = self.gram.row(column, self._promise, self._members[: self._k])
+        moves.add_column(self._table, self._k, column, products)
+        self._k += 1
+        return True
+
+    def _drop(self, position: int) -> None:
+        self._inflation = max(self._inflation, moves.largest_inflation(self._table, self._k))
+        moves.drop_member(self._table, self._k, position)
+        self._k -= 1
+        if self._inflation > _MOST_LOSS * moves.largest_inflation(self._table, self._k):
+            self._restart(self._members[: self._k].tolist())
+
+    def _swap(self) -> None:
+        while self.rss > RESOLUTION:
+            position, entrant = moves.best_swap(self._table, self.n_forced, self._k, tie(self.rss))
+            if entrant < 0:
+                return
+            before = self.current()
+            self._drop(position)
+            self.add(entrant)
+            if self._k < len(before.columns) or self.rss > before.rss - tie(before.rss) / 2:
+                self._restart(before.columns.tolist())  # the gain was rounding
+                return
+
+    def _drop_if_better(self) -> bool:
+        if self.size < 2 or (record := self.best[self.size - 1].rss) <= RESOLUTION:
+            return False
+        position, cost = moves.cheapest_member(self._table, self.n_forced, self._k, tie(self.rss))
+        rest = np.delete(self._members[: self._k], position)
+        if self.rss + cost >= record - tie(record) or (key := frozenset(rest)) in self._returns:
+            return False
+        self._returns.add(key)
+        self._drop(position)
+        return True
+
+    def _record(self) -> None:
+        if self.size == len(self.best):
+            self.best.append(self.current())
+        elif self.rss < self.best[self.size].rss:
+            self.best[self.size] = self.current()
+
+    def _restart(self, columns: Sequence[int]) -> None:
+        self._k, self._inflation = 0, 1.0
+        self._left[:], self._shared[:] = self.gram.norms > 0, self.gram.target
+        self._waiting = list(columns)
+        for column in columns:
+            self.add(column)
+        self._waiting = []
+
+    def _promise(self) -> Array:
+        """What each column would gain if it were added now."""
+        left, shared = self._left[:-1], self._shared[:-1]
+        gains = shared**2 / np.where(left > self.gram.floors[:-1], left, np.inf)
+        gains[self._waiting] = 2.0
+        return gains
+
+    def _reserve(self, count: int) -> None:
+        if count <= len(self._members):
+            return
+        self.gram.check_room(count)
+        k, old = self._k, (self._slopes, self._inverse, self._members)
+        self._slopes, self._inverse = np.zeros((count, self.gram.p + 1)), np.zeros((count, count))
+        self._members = np.zeros(count, np.intp)
+        self._slopes[:k], self._members[:k] = old[0][:k], old[2][:k]
+        self._inverse[:k, :k] = old[1][:k, :k]
+        residuals = self._left, self._shared, self.gram.floors
+        self._table = self._slopes, self._inverse, *residuals, self._members
