@@ -13,6 +13,7 @@ import numpy as np
 from lowdim import __version__, _summaries
 from lowdim.sources import Source
 from lowdim.sources.outputs import StrPath, atomic_file, check_output_path
+from lowdim.sources.scan import as_named_source
 from lowdim.sources.shard import Array
 
 FORMAT_VERSION = 1
@@ -128,6 +129,17 @@ class Model:
     def _check_source(self, source: Source) -> None:
         self._check_fitted()
         self._check_features(source.shape[1], source.column_names, source.name)
+
+    def _match_source(self, X: Any) -> Source:
+        """The fitted columns of `X`, in the fitted order: by name, if both sides have names.
+
+        Give it the user's `X` rather than `as_source(X)`, which refuses a frame with text in it.
+        """
+        self._check_fitted()
+        known = self.__dict__.get("feature_names_in_")
+        source = as_named_source(X, None if known is None else list(known))
+        self._check_source(source)
+        return source
 
 
 def _describe_mismatch(known: list[str], given: list[str]) -> str:

@@ -60,7 +60,7 @@ def test_an_output_never_replaces_an_input(pca, tmp_path):
 def test_bad_outputs_are_refused_before_any_work(pca, tmp_path, monkeypatch):
     unfitted = lowdim.PCA(2)
     for out, message in [
-        (tmp_path / "z.csv", "end in .npy"),
+        (tmp_path / "z.xls", "end in .npy"),
         (tmp_path / "no" / "z.npy", "folder"),
     ]:
         with pytest.raises((ValueError, OSError), match=message):

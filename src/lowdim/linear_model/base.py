@@ -18,7 +18,8 @@ from lowdim.passes.moments import add_row_by_row
 from lowdim.passes.summary import Moments
 from lowdim.passes.sweep import Blocks, Cost, blame_block, plan_sweep, sweep
 from lowdim.passes.threads import blas_threads, solver_threads
-from lowdim.sources import Source, as_source
+from lowdim.sources import Source
+from lowdim.sources.scan import as_named_source
 from lowdim.sources.shard import Array
 from lowdim.sources.source import sparse_matrix
 
@@ -125,15 +126,16 @@ class LinearModel(Regressor):
         self._result_names = None
         return self
 
-    def predict(self, X: Any, *, out: Any = None) -> Array:
-        """Predictions in float64, for the rows of `X` in order. `out` is as in `PCA.transform`.
+    def predict(self, X: Any, *, out: Any = None, dtype: Any = None) -> Any:
+        """Predictions for the rows of `X`, in order. `out` and `dtype` are as in `PCA.transform`.
 
-        If the target was a column of the fitted `X`, this `X` may have it or not.
+        The default dtype is float64. If the target was a column of the fitted `X`, this `X` may
+        have it or not.
         """
-        source = self._features(as_source(X))
+        source = self._features(X)
         coef, intercept = np.atleast_2d(self.coef_).T, self.intercept_
         shape = (len(source), *np.shape(self.coef_)[:-1])
-        if out is None and (matrix := sparse_matrix(source)) is not None:
+        if out is None and dtype is None and (matrix := sparse_matrix(source)) is not None:
             result = (matrix @ coef + intercept).reshape(shape)
             if np.isfinite(result).all():
                 return result
@@ -145,13 +147,14 @@ class LinearModel(Regressor):
             return bool(np.isfinite(result).all())
 
         cost = Cost(coef.size, row_bytes=8 * len(coef) * (source.dtype != FLOAT64))
+        names = [f"prediction{j}" for j in range(shape[1])] if shape[1:] else ["prediction"]
         with blas_threads(1):
-            return map_source(source, apply, FLOAT64, shape, cost, out, None, "predict")
+            return map_source(source, apply, FLOAT64, shape, cost, out, dtype, "predict", names)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R², averaged over the targets."""
-        data, coef = Dataset(X, y, sample_weight), np.atleast_2d(self.coef_)
-        self._check_source(data.X)
+        coef = np.atleast_2d(self.coef_)
+        data = Dataset(X, y, sample_weight, self._match_source)
         if data.n_targets != len(coef):
             raise ValueError(f"y has {data.n_targets} target(s), but the model has {len(coef)}")
         p, t = data.p, len(coef)
@@ -187,10 +190,12 @@ class LinearModel(Regressor):
         self._check_data(data)
         return data
 
-    def _features(self, source: Source) -> Source:
+    def _features(self, X: Any) -> Source:
         self._check_fitted()
-        targets = self._target_columns
-        if targets and source.shape[1] == self.n_features_in_ + len(targets):
+        targets, known = self._target_columns, self.__dict__.get("feature_names_in_")
+        source = as_named_source(X, None if known is None else list(known))
+        by_name = known is not None and source.column_names
+        if targets and not by_name and source.shape[1] == self.n_features_in_ + len(targets):
             source = source.select(np.delete(np.arange(source.shape[1]), targets))
         self._check_source(source)
         return source

@@ -3,7 +3,7 @@
 import functools
 import numbers
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,19 +20,27 @@ from lowdim.sources.source import sparse_matrix
 
 class Dataset:
     """`y` is an array, a path or a Source; or the name or number of a column of `X`, or a list of
-    names, which then are not features."""
+    names, which then are not features. `match` picks a fitted model's features from the rest."""
 
-    def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
-        whole = as_source(X)
+    def __init__(
+        self, X: Any, y: Any, sample_weight: Any, match: Callable[[Any], Source] | None = None
+    ) -> None:
+        whole = match(X) if match and not _may_name_columns(y) else as_source(X)
         self.target_columns = _target_columns(whole, y)
         if self.target_columns:
             features = np.delete(np.arange(whole.shape[1]), self.target_columns)
             if not len(features):
                 raise ValueError(f"{whole.name} has no columns beside the target")
+            if match:
+                names, matched = whole.column_names, match(whole.select(features)).column_names
+                if names and matched and matched != [names[j] for j in features]:
+                    position = {names[j]: j for j in features}
+                    features = np.array([position[name] for name in matched])
             self.X, self.y = whole.select(features), whole.select(self.target_columns)
             self.joined = whole.select([*features, *self.target_columns])
             self.is_flat = not isinstance(y, list | tuple)
         else:
+            whole = match(whole) if match else whole
             self.X, (self.y, self.is_flat) = whole, _target_source(y)
             if len(self.y) != len(whole):
                 raise ValueError(
@@ -68,6 +76,11 @@ class Dataset:
         if not abs(targets).max() < 1e150:
             blame_block(self.y, 0, targets)
         return targets
+
+
+def _may_name_columns(y: Any) -> bool:
+    first = y[0] if isinstance(y, list | tuple) and y else None
+    return isinstance(y, str | numbers.Integral) or isinstance(first, str)
 
 
 def _target_columns(X: Source, y: Any) -> list[int]:

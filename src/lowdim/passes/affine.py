@@ -1,7 +1,7 @@
 """Map every row of a source to an array or a file."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numba import from_dtype, types
 from lowdim.kernels import affine
 from lowdim.kernels._compile import compile_for, strided
 from lowdim.kernels.tiles import as_kernel_input, kernel_dtype, new_tile
-from lowdim.passes.sweep import Blocks, Cost, blame_block, plan_sweep, sweep
+from lowdim.passes.sweep import Blocks, Cost, blame_block, plan_sweep, require_memory, sweep
 from lowdim.sources import Source
 from lowdim.sources.outputs import ArrayOutput, make_output
 from lowdim.sources.shard import Array, working_dtype
@@ -84,11 +84,15 @@ class AffineMap:
     def _new_scratch(self, *widths: int) -> tuple[Array, ...]:
         return tuple(affine.new_scratch(width, self.dtype) for width in widths)
 
-    def map(self, source: Source, out: Any, dtype: Any, label: str) -> Array:
+    def map(
+        self, source: Source, out: Any, dtype: Any, label: str, names: Sequence[str] | None = None
+    ) -> Any:
         shape = len(source), self.shape[1]
         if dtype is None and not isinstance(out, np.ndarray):
             dtype = self.result_dtype
-        return map_source(source, self.apply, self.dtype, shape, self.cost, out, dtype, label)
+        return map_source(
+            source, self.apply, self.dtype, shape, self.cost, out, dtype, label, names
+        )
 
     def round_trip_errors(self, source: Source, back: Array, out: Any) -> Array:
         """Each row's squared distance from `map(row) @ back + centre`."""
@@ -103,7 +107,9 @@ class AffineMap:
         cost = Cost(
             2 * back.size, self.cost.lane_bytes, shared_bytes=2 * factor.nbytes + back.nbytes
         )
-        return map_source(source, apply, FLOAT64, (len(source),), cost, out, None, "errors")
+        return map_source(
+            source, apply, FLOAT64, (len(source),), cost, out, None, "errors", ["error"]
+        )
 
 
 def map_source(
@@ -115,9 +121,13 @@ def map_source(
     out: Any,
     dtype: Any,
     label: str,
-) -> Array:
-    """Sweep with `apply(rows, result)`, whose result has the dtype `made`, into an output."""
-    output = make_output(out, shape, dtype, made, source)
+    names: Sequence[str] | None = None,
+) -> Any:
+    """Sweep with `apply(rows, result)`, whose result has the dtype `made`, into an output.
+
+    `names` head the columns of a Parquet or CSV output.
+    """
+    output = make_output(out, shape, dtype, made, source, names)
     width = shape[1] if len(shape) == 2 else 1
     direct = output if isinstance(output, ArrayOutput) and output.takes_directly(made) else None
     # Someone whose input is in memory expects the result there too, whatever its size.
@@ -130,6 +140,7 @@ def map_source(
         shared_bytes=cost.shared_bytes + counted * len(source) * width * output.dtype.itemsize,
     )
     remedy = "Pass out='result.npy' to write to a file instead. " if counted else ""
+    require_memory(output.closing_bytes, f"Writing {width:,} columns in this format")
     plan = plan_sweep(source, cost, f"A result of shape {shape}", remedy)
 
     def lane(blocks: Blocks) -> None:

@@ -95,6 +95,9 @@ class MappedShard(ArrayShard):
         self._mapping = mapping
         self.column_major = abs(array.strides[1]) > abs(array.strides[0])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArrayShard, (np.asarray(self.array), self.name), {"path": self.path}
+
     def blocks(self, spans: Spans, columns: Columns) -> Iterator[Array]:
         if self.column_major:
             buffer = np.empty((self.shape[1], spans.length), self.dtype).T
@@ -120,6 +123,9 @@ class SliceableShard(ArrayShard):
     def __init__(self, array: Any, name: str) -> None:
         super().__init__(array, name)
         self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SliceableShard, (self.array, self.name)
 
     def blocks(self, spans: Spans, columns: Columns) -> Iterator[Array]:
         for span in spans:
@@ -180,11 +186,39 @@ def _frame_shard(frame: Any, name: str) -> Shard:
                 array[:, j] = column
             else:
                 not_numeric.append(j)
-    shard = ArrayShard(array, name)
+    shard = FrameShard(array, name)
     shard.not_numeric = not_numeric
     if all(isinstance(label, str) for label in labels):
         shard.column_names = labels
+    shard.label_names = [str(labels[j]) for j in not_numeric]
+    shard.label_columns = [getattr(frame, "iloc", frame)[:, j] for j in not_numeric]
+    index = getattr(frame, "index", None)
+    for level, title in enumerate(getattr(index, "names", ())):
+        values = frame.index.get_level_values(level)
+        if (title is not None or values.dtype.kind not in "iu") and title not in labels:
+            shard.label_names.insert(level, f"Unnamed: {level}" if title is None else str(title))
+            shard.label_columns.insert(level, values)
     return shard
+
+
+class FrameShard(ArrayShard):
+    """Its labels are the columns that are not numeric, and an index that is more than a count."""
+
+    label_names: list[str]
+    label_columns: list[Any]
+
+    def labels(self) -> Iterator[Any]:
+        import pyarrow as pa
+
+        def converted(column: Any) -> Any:
+            if hasattr(column, "to_arrow"):
+                return column.to_arrow()
+            try:
+                return pa.array(column)
+            except (pa.ArrowInvalid, pa.ArrowTypeError):  # objects of several types
+                return pa.array(column.astype("string"))
+
+        yield from pa.table(list(map(converted, self.label_columns)), self.label_names).to_batches()
 
 
 def _holds_numbers(column: Array) -> bool:

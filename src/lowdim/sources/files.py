@@ -8,22 +8,20 @@ import contextlib
 import io
 import math
 import os
-import shutil
 import struct
-import tempfile
-import threading
 import tokenize
-import weakref
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from lowdim.sources.scratch import Unpacked
 from lowdim.sources.shard import Array, Columns, Shard, Spans, check_dtype, check_matrix, pick
 
+Take = Callable[[int, int], Array]
 _READ_AHEAD = 32 * 2**20
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
 
@@ -35,17 +33,13 @@ class Layout(NamedTuple):
     offset: int
 
 
-class FileShard(Shard):
-    path: Path
-    slices_columns = True
+class StoredShard(Shard):
+    """A shard in a file, which must not change once it has been scanned."""
 
-    def __init__(self, path: Path, name: str, layout: Layout) -> None:
-        check_dtype(layout.dtype, name)
-        check_matrix(layout.shape, name, "Say how to read it, as in scan(..., shape=(-1, width)).")
-        self.path, self.name, self.dtype = path.absolute(), name, layout.dtype
-        self.shape = layout.shape[0], layout.shape[1]
-        self.column_major = layout.column_major and self.shape[1] > 1
-        self._offset = layout.offset
+    path: Path
+
+    def __init__(self, path: Path, name: str) -> None:
+        self.path, self.name = path.absolute(), name
         self._version = self._current_version()
 
     def _current_version(self) -> tuple[int, ...]:
@@ -55,6 +49,18 @@ class FileShard(Shard):
     def _check_unchanged(self) -> None:
         if self._current_version() != self._version:
             raise OSError(f"{self.name} changed after it was scanned; scan it again")
+
+
+class FileShard(StoredShard):
+    slices_columns = True
+
+    def __init__(self, path: Path, name: str, layout: Layout) -> None:
+        check_dtype(layout.dtype, name)
+        check_matrix(layout.shape, name, "Say how to read it, as in scan(..., shape=(-1, width)).")
+        super().__init__(path, name)
+        self.shape, self.dtype = (layout.shape[0], layout.shape[1]), layout.dtype
+        self.column_major = layout.column_major and self.shape[1] > 1
+        self._offset = layout.offset
 
     def _data_path(self) -> Path:
         return self.path
@@ -66,6 +72,21 @@ class FileShard(Shard):
             if not self.column_major and self._skips_much(columns):
                 read = self._slab_blocks
             yield from read(file, spans, columns)
+        self._check_unchanged()
+
+    @contextlib.contextmanager
+    def cursor(self) -> Iterator[Take]:
+        """Yield a function that reads any rows of a row-major shard into a new array."""
+
+        def take(start: int, stop: int) -> Array:
+            rows = np.empty((stop - start, self.shape[1]), self.dtype)
+            if rows.size:
+                self._read(file, self._offset + start * self.shape[1] * rows.itemsize, rows)
+            return rows
+
+        self._check_unchanged()
+        with io.FileIO(self._data_path()) as file:
+            yield take
         self._check_unchanged()
 
     def _row_blocks(self, file: io.FileIO, spans: Spans, columns: Columns) -> Iterator[Array]:
@@ -101,6 +122,12 @@ class FileShard(Shard):
 
     def _column_blocks(self, file: io.FileIO, spans: Spans, columns: Columns) -> Iterator[Array]:
         size = self.dtype.itemsize
+        if isinstance(columns, slice) and spans.length == self.shape[0] and len(spans.starts) == 1:
+            kept = range(self.shape[1])[columns]  # whole columns, side by side in the file
+            whole = np.empty((len(kept), self.shape[0]), self.dtype)
+            self._read(file, self._offset + kept.start * self.shape[0] * size, whole)
+            yield whole.T
+            return
         starts = [
             self._offset + j * self.shape[0] * size for j in np.arange(self.shape[1])[columns]
         ]
@@ -133,29 +160,19 @@ class MemberShard(FileShard):
 
     def __init__(self, path: Path, name: str, layout: Layout, member: zipfile.ZipInfo) -> None:
         super().__init__(path, name, layout)
-        self._member, self._lock = member, threading.Lock()
-        self._checked: Path | None = None
+        self._member, self._unpacked = member, Unpacked()
+        self._is_stored = member.compress_type == zipfile.ZIP_STORED
 
     def _data_path(self) -> Path:
-        with self._lock:
-            if self._checked is None:
-                stored = self._member.compress_type == zipfile.ZIP_STORED
-                target = os.devnull if stored else self._temporary_file()
-                with open(target, "wb") as copy, open_zip(self.path) as archive:
-                    shutil.copyfileobj(archive.open(self._member.filename), copy)
-                self._checked = self.path if stored else Path(target)
-            return self._checked
+        copy = self._unpacked.path(self._unpack)
+        return self.path if self._is_stored else copy
 
-    def _temporary_file(self) -> str:
-        handle, name = tempfile.mkstemp(prefix="lowdim-", suffix=".npy")
-        os.close(handle)
-        weakref.finalize(self, _remove_own, name, os.getpid())
-        return name
-
-
-def _remove_own(name: str, owner: int) -> None:
-    if os.getpid() == owner:  # not in a forked child
-        Path(name).unlink(missing_ok=True)
+    def _unpack(self, copy: IO[bytes]) -> Generator[None, None, None]:
+        with open_zip(self.path) as archive, archive.open(self._member.filename) as member:
+            while piece := member.read(2**18):
+                if not self._is_stored:
+                    copy.write(piece)
+                yield
 
 
 @contextlib.contextmanager
@@ -224,7 +241,7 @@ def npy_shard(path: Path, shape: tuple[int, int] | None) -> Shard:
         )
 
 
-def npz_shard(path: Path, key: str | None, shape: tuple[int, int] | None) -> Shard:
+def npz_shard(path: Path, key: str | None, shape: tuple[int, int] | None) -> FileShard:
     with open_zip(path) as archive:
         members = {
             m.filename.removesuffix(".npy"): m

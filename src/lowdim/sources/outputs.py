@@ -6,9 +6,10 @@ import io
 import math
 import os
 import shutil
+import tempfile
 import threading
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,13 +17,14 @@ import numpy as np
 
 from lowdim._config import format_bytes
 from lowdim.sources.arrays import Mapping, find_mapping
+from lowdim.sources.formats.writers import ENDINGS, Writer, ZarrWriter, writer_for
 from lowdim.sources.shard import Array
 from lowdim.sources.source import Source
 
 StrPath = str | os.PathLike[str]
 
 
-def check_output_path(path: StrPath, inputs: Iterable[Path]) -> Path:
+def check_output_path(path: StrPath, inputs: Iterable[Path], is_folder: bool = False) -> Path:
     """Refuse a path that cannot be written or that is an input. Returns it with links resolved."""
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
@@ -31,18 +33,25 @@ def check_output_path(path: StrPath, inputs: Iterable[Path]) -> Path:
         raise PermissionError(
             errno.EACCES, "The output's folder is not writable", str(target.parent)
         )
-    if target.exists():
-        if not target.is_file():
-            raise ValueError(f"the output {path} exists and is not a regular file")
-        if any(other.exists() and target.samefile(other) for other in inputs):
+    exists = target.exists()
+    if exists and not is_folder and not target.is_file():
+        raise ValueError(f"the output {path} exists and is not a regular file")
+    for other in filter(Path.exists, inputs):
+        if exists and target.samefile(other):
             raise ValueError(f"the output {path} is also an input; choose another path")
+        if target.is_relative_to(other.resolve()) or other.resolve().is_relative_to(target):
+            raise ValueError(f"the output {path} overlaps the input {other}; choose another path")
     return target
+
+
+def _hidden_beside(target: Path) -> Path:
+    return target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:8]}.part")
 
 
 @contextlib.contextmanager
 def atomic_file(target: Path) -> Iterator[IO[bytes]]:
     """Open a hidden draft that replaces `target` on success, and is removed on failure."""
-    draft = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:8]}.part")
+    draft = _hidden_beside(target)
     try:
         with draft.open("xb") as file:
             if target.exists():
@@ -55,8 +64,28 @@ def atomic_file(target: Path) -> Iterator[IO[bytes]]:
         draft.unlink(missing_ok=True)
 
 
+@contextlib.contextmanager
+def atomic_folder(target: Path) -> Iterator[Path]:
+    """As `atomic_file`. No call swaps two folders, so an earlier one is first moved aside."""
+    draft, earlier = _hidden_beside(target), _hidden_beside(target)
+    try:
+        draft.mkdir()
+        yield draft
+        if target.exists():
+            shutil.copymode(target, draft)
+            target.rename(earlier)
+        draft.rename(target)
+    finally:
+        if earlier.exists() and not target.exists():
+            earlier.rename(target)
+        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(earlier, ignore_errors=True)
+
+
 class ArrayOutput:
     """Rows that go to an array: the caller's, or a new one."""
+
+    closing_bytes = 0
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], array: Array | None) -> None:
         self.shape, self.dtype, self._array = shape, dtype, array
@@ -95,7 +124,7 @@ class NpyOutput:
     """Rows that go to an `.npy` file, in any order and from any thread."""
 
     is_new = False
-    writer_bytes = 0
+    writer_bytes = closing_bytes = 0
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], path: Path) -> None:
         self.shape, self.dtype, self._path = shape, dtype, path
@@ -124,14 +153,50 @@ class NpyOutput:
             self._file.seek(len(self._header) + start * self._row_bytes)
             self._file.write(content.data)
 
-    def result(self) -> Array:
+    def result(self) -> Any:
         return np.load(self._path, mmap_mode="r")
 
 
+class EncodedOutput(NpyOutput):
+    """Rows for a format that is written from first to last. They wait in a nameless file."""
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], path: Path, writer: Writer
+    ) -> None:
+        super().__init__(shape, dtype, path)
+        self._header, self._writer, self.closing_bytes = b"", writer, writer.memory
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        with tempfile.TemporaryFile(dir=self._path.parent) as self._file:
+            yield
+            self._file.seek(0)
+            place = atomic_folder if isinstance(self._writer, ZarrWriter) else atomic_file
+            with place(self._path) as draft:
+                self._writer.write(draft, self._pieces())
+
+    def _pieces(self) -> Iterator[Array]:
+        step = self._writer.piece_rows
+        for start in range(0, self.shape[0] or 1, step):
+            content = self._file.read(min(step, self.shape[0] - start) * self._row_bytes)
+            yield np.frombuffer(content, self.dtype).reshape(-1, *self.shape[1:])
+
+    def result(self) -> Path:
+        return self._path
+
+
 def make_output(
-    out: Any, shape: tuple[int, ...], dtype: Any, default: np.dtype[Any], source: Source
+    out: Any,
+    shape: tuple[int, ...],
+    dtype: Any,
+    default: np.dtype[Any],
+    source: Source,
+    names: Sequence[str] | None = None,
 ) -> ArrayOutput | NpyOutput:
-    """Check a method's `out` and `dtype` arguments. Nothing is allocated or written yet."""
+    """Check a method's `out` and `dtype` arguments. Nothing is allocated or written yet.
+
+    A path's ending chooses the format. `names` head the columns of a table.
+    """
     if isinstance(out, np.ndarray):
         if dtype is not None and np.dtype(dtype) != out.dtype:
             raise ValueError(
@@ -142,10 +207,15 @@ def make_output(
     if dtype.kind != "f":
         raise ValueError(f"the output must have a floating-point dtype, not {dtype}")
     if isinstance(out, str | os.PathLike):
-        path = check_output_path(out, source.paths)
-        if Path(out).suffix.lower() != ".npy":
-            raise ValueError(f"the output is an .npy file, so {out} must end in .npy")
-        return NpyOutput(shape, dtype, path)
+        ending = next((e for e in (".npy", *ENDINGS) if Path(out).name.lower().endswith(e)), None)
+        path = check_output_path(out, source.paths, is_folder=ending == ".zarr")
+        if ending is None:
+            raise ValueError(f"the output {out} must end in .npy, {', '.join(ENDINGS)}")
+        if ending == ".npy":
+            return NpyOutput(shape, dtype, path)
+        return EncodedOutput(
+            shape, dtype, path, writer_for(ending, path, shape, dtype, source, names)
+        )
     if out is not None:
         _check_output_array(out, shape, source)
     return ArrayOutput(shape, dtype, out)

@@ -1,34 +1,50 @@
 """From what a user has to a `Source`."""
 
+import collections
 import errno
 import glob
 import numbers
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack, overload
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from lowdim.sources.arrays import object_shard
-from lowdim.sources.files import Layout, npy_shard, npz_shard, raw_shard, read_npy_header
+from lowdim.sources.files import Layout, npy_shard, raw_shard, read_npy_header
+from lowdim.sources.formats import Options, ScanOptions, reader_for
 from lowdim.sources.shard import Shard, check_dtype
 from lowdim.sources.source import Source
 from lowdim.sources.stream import ONE_PASS_ONLY, Stream, is_one_shot
 
+_NO_OPTIONS = Options()
 
+
+@overload
+def scan(what: Iterator[Any], **options: Unpack[ScanOptions]) -> Stream: ...  # type: ignore[overload-overlap]
+@overload
+def scan(what: Any, **options: Unpack[ScanOptions]) -> Source: ...
 def scan(
     what: Any,
     *,
-    dtype: DTypeLike | None = None,
+    dtype: Any = None,
     shape: tuple[int, int] | None = None,
     order: str = "C",
     offset: int = 0,
     key: str | None = None,
     columns: Any = None,
-) -> Any:
-    """Describe a matrix without loading it. Only headers are read.
+    labels: Any = None,
+    header: int | None = None,
+    skip: int | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    encoding: str | None = None,
+    na_values: Any = None,
+) -> Source | Stream:
+    """Describe a matrix without loading it. Only headers are read, except that text is parsed.
 
     Parameters
     ----------
@@ -41,41 +57,46 @@ def scan(
         for row after row or `"F"` for column after column, and the bytes before the data.
         `shape` also flattens an `.npy` file of images.
     key : str
-        The array of an `.npz` file that holds several matrices.
+        The matrix of a file that holds several.
     columns : slice, or list of numbers, names or booleans
         The columns to keep, in this order.
+    labels : list of names
+        Columns of a table to carry to the output as labels, though they hold numbers. For
+        `.h5ad`, columns of `obs`.
+    header, skip
+        For text: the number of header rows, of which the first has the names, and the number of
+        lines above the table. Default: found from the file.
+    delimiter, decimal, thousands, encoding, na_values
+        For text: the marks between fields, before a fraction and between groups of digits;
+        `"utf-8"`, `"utf-16"` or `"latin-1"`; and the cells that mean NaN, such as `["NA"]`.
     """
     _check_layout(shape, order, offset)
+    shape = None if shape is None else (int(shape[0]), int(shape[1]))
+    text = header, skip, delimiter, decimal, thousands, encoding, _listed(na_values)
+    options = Options(dtype, shape, order, offset, key, columns, _listed(labels), *text)
     if is_one_shot(what):
         return Stream(
-            Source(_shards(block, f"block {i}", dtype, shape, order, offset, key), columns)
-            for i, block in enumerate(what)
+            Source(_shards(block, f"block {i}", options), columns) for i, block in enumerate(what)
         )
-    return Source(_shards(what, "X", dtype, shape, order, offset, key), columns)
+    return Source(_shards(what, "X", options), columns)
 
 
-def _shards(
-    what: Any,
-    name: str,
-    dtype: Any = None,
-    shape: Any = None,
-    order: str = "C",
-    offset: int = 0,
-    key: Any = None,
-) -> list[Shard]:
+def _listed(names: Any) -> list[str] | None:
+    return None if names is None else [names] if isinstance(names, str) else list(map(str, names))
+
+
+def _shards(what: Any, name: str, options: Options = _NO_OPTIONS) -> list[Shard]:
     parts = [(what, name)]
     if isinstance(what, list | tuple) and what and all(map(_is_shard, what)):
         parts = [(part, f"shard {i}") for i, part in enumerate(what)]
     shards = []
     for part, name in parts:
         if isinstance(part, str | os.PathLike):
-            shards += [_file_shard(path, dtype, shape, order, offset, key) for path in _paths(part)]
+            shards += [_file_shard(path, options) for path in _paths(part)]
         elif isinstance(part, Source):
             raise TypeError(f"{name} is already a Source; scan its files or arrays instead")
-        elif dtype is not None or shape or order != "C" or offset or key:
-            raise ValueError(
-                f"dtype, shape, order, offset and key are for files; {name} is not one"
-            )
+        elif options is not _NO_OPTIONS and (given := options.given()):
+            raise ValueError(f"options such as {given[0]} are for files; {name} is not one")
         else:
             shards.append(object_shard(part, name))
     return shards
@@ -83,15 +104,37 @@ def _shards(
 
 def as_source(X: Any, name: str = "X") -> Source:
     """What `scan` makes of `X` without options. Errors call an array by `name`."""
+    return as_named_source(X, None, name)
+
+
+def as_named_source(X: Any, wanted: list[str] | None, name: str = "X") -> Source:
+    """As `as_source`, but only the `wanted` columns, in that order, if `X` has them all."""
     if is_one_shot(X):
         raise TypeError(f"{name} {ONE_PASS_ONLY}")
-    source = X if isinstance(X, Source) else Source(_shards(X, name))
+    if isinstance(X, Source):
+        found = _positions(X.column_names, wanted, X.name)
+        source = X if found is None else X.select(found)
+    else:
+        shards = _shards(X, name)
+        source = Source(shards, _positions(shards[0].column_names, wanted, shards[0].name))
     if source.shape[1] == 0:
         raise ValueError(
             f"{source.name} has 0 feature(s) (shape={source.shape}) while a minimum of 1 is "
             "required."
         )
     return source
+
+
+def _positions(names: list[str] | None, wanted: list[str] | None, name: str) -> list[int] | None:
+    if not names or not wanted or names == wanted or not set(names).issuperset(wanted):
+        return None
+    here, there = collections.Counter(names), collections.Counter(wanted)
+    if twice := [column for column in wanted if here[column] > 1 or there[column] > 1]:
+        raise ValueError(
+            f"the columns of {name} cannot be matched by name, since several are named {twice[0]!r}"
+        )
+    position = {column: j for j, column in enumerate(names)}
+    return [position[column] for column in wanted]
 
 
 def as_stream(X: Any) -> Stream | None:
@@ -142,26 +185,36 @@ def natural_order(name: str) -> tuple[list[Any], str]:
     return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name
 
 
-def _file_shard(path: Path, dtype: Any, shape: Any, order: str, offset: int, key: Any) -> Shard:
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder; name its files, as in '{path / '*.npy'}'")
-    if not path.is_file():
+def _file_shard(path: Path, options: Options) -> Shard:
+    dtype, shape, order, offset = options[:4]
+    reader = reader_for(path, is_raw=dtype is not None and shape is not None)
+    if path.is_dir() and not (reader and reader.module == "zarr"):
+        example = path / f"*{path.suffix or '.npy'}"
+        raise IsADirectoryError(f"{path} is a folder; name its files, as in '{example}'")
+    if not path.is_dir() and not path.is_file():
         raise ValueError(f"{path} is not a regular file")
-    shape = shape and (int(shape[0]), int(shape[1]))
-    suffix = path.suffix.lower()
-    if key is not None and suffix != ".npz":
-        raise ValueError(f"key is for .npz files, and {path} is not one")
-    with path.open("rb") as file:
-        is_npy = suffix == ".npy" or (file.read(6) == np.lib.format.MAGIC_PREFIX and not offset)
-    if not is_npy and suffix != ".npz":
-        if dtype is None or shape is None:
-            raise ValueError(
-                f"{path} is not an .npy or .npz file. If it is raw binary, give its dtype and "
-                "shape, as in scan(path, dtype='float32', shape=(-1, width))."
-            )
+    takes = ["dtype", *reader.options] if reader else ["dtype", "shape", "order", "offset"]
+    if refused := [option for option in options.given() if option not in takes]:
+        raise ValueError(f"{refused[0]} is for other formats than that of {path}; drop it")
+    if reader:
+        shard = reader.open(path, options)
+    elif _is_npy(path, offset):
+        shard = npy_shard(path, shape)
+    elif dtype is None or shape is None:
+        raise ValueError(
+            f"{path} is not an .npy file, and its ending names no other format that lowdim reads. "
+            "If it is raw binary, give its dtype and shape, as in "
+            "scan(path, dtype='float32', shape=(-1, width))."
+        )
+    else:
         check_dtype(np.dtype(dtype), str(path))
         return raw_shard(path, Layout((), np.dtype(dtype), order == "F", int(offset)), shape)
-    shard = npy_shard(path, shape) if is_npy else npz_shard(path, key, shape)
     if offset or order != "C" or (dtype is not None and np.dtype(dtype) != shard.dtype):
         raise ValueError(f"{path} states its own layout ({shard.dtype}); drop dtype, order, offset")
     return shard
+
+
+def _is_npy(path: Path, offset: int) -> bool:
+    with path.open("rb") as file:
+        has_magic = file.read(6) == np.lib.format.MAGIC_PREFIX
+    return path.suffix.lower() == ".npy" or (has_magic and not offset)

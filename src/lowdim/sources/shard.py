@@ -37,6 +37,10 @@ class Shard(abc.ABC):
     path: Path | None = None  # the file that holds it, which no output may replace
     column_names: list[str] | None = None
     not_numeric: Sequence[int] = ()  # columns that must not be chosen
+    label_names: Sequence[str] = ()  # columns beside the matrix, which go to tables that we write
+    missing_code: int | None = None  # the value that the format itself says means "missing"
+    companions: Sequence[Path] = ()  # other files that are read
+    seeks = True  # whether reading from the middle skips the work for the rows before
     in_memory = False
     column_major = False  # then long blocks read faster
     slices_columns = False  # whether a slice of the columns costs only its share to read
@@ -46,6 +50,17 @@ class Shard(abc.ABC):
     @abc.abstractmethod
     def blocks(self, spans: Spans, columns: Columns) -> Iterator[Array]:
         """Yield the chosen columns of each span of rows. A block is valid until the next one."""
+
+    def labels(self) -> Iterator[Any]:
+        """Yield the label columns of all rows, in order, as Arrow record batches."""
+        raise NotImplementedError
+
+    def why_not_numeric(self, column: int) -> str:
+        label = self.column_names[column] if self.column_names else column
+        return (
+            f"column {label!r} of {self.name} is not numeric; drop it, or choose the others with "
+            "scan(..., columns=)"
+        )
 
     def row_bytes(self, columns: Columns) -> int:
         """The memory that a reader needs for each row of its blocks."""

@@ -1,5 +1,7 @@
 """A lazy matrix made of shards."""
 
+import collections
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -7,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lowdim.sources.extras import require
 from lowdim.sources.mapped import FunctionShard
 from lowdim.sources.shard import Array, Columns, Shard, Spans
 from lowdim.sources.sparse import SparseShard
@@ -24,6 +27,10 @@ class Source:
     dtype : numpy.dtype
         The type of the blocks: the shards' common type, in native byte order.
     column_names : list of str or None
+    label_names : list of str
+        The columns beside the matrix, such as names and dates. Parquet and CSV outputs get them.
+    missing_code : int or None
+        The value that stands for "missing" in this format: -1 in a PLINK `.bed`.
     """
 
     def __init__(self, shards: Sequence[Shard], columns: Any = None) -> None:
@@ -36,6 +43,15 @@ class Source:
                 )
             if shard.column_names != first.column_names:
                 raise ValueError(f"{shard.name} and {first.name} name their columns differently")
+            if shard.missing_code != first.missing_code:
+                raise ValueError(f"{shard.name} and {first.name} mark missing values differently")
+            if (theirs := list(_stored(shard).label_names)) != list(_stored(first).label_names):
+                raise ValueError(
+                    f"{shard.name} has the label columns {theirs}, but {first.name} has "
+                    f"{list(_stored(first).label_names)}"
+                )
+        self.label_names = list(_stored(first).label_names)
+        self.missing_code = first.missing_code
         self.shards = tuple(shards)
         self._ends = list(itertools.accumulate(shard.shape[0] for shard in shards))
         self._columns: Columns = _ALL
@@ -48,11 +64,7 @@ class Source:
                 self.column_names = [first.column_names[j] for j in self._numbers]
         for shard in shards:
             if bad := [j for j in shard.not_numeric if j in self._numbers]:
-                label = shard.column_names[bad[0]] if shard.column_names else bad[0]
-                raise ValueError(
-                    f"column {label!r} of {shard.name} is not numeric; drop it, or choose the "
-                    "others with scan(..., columns=)"
-                )
+                raise ValueError(shard.why_not_numeric(bad[0]))
         self.shape = self._ends[-1], len(self._numbers)
         common = np.result_type(*{shard.dtype for shard in shards})
         self.dtype = np.dtype(np.float64) if common.itemsize > 8 else common.newbyteorder("=")
@@ -64,6 +76,7 @@ class Source:
 
     def __repr__(self) -> str:
         more = f" and {len(self.shards) - 1} more" if len(self.shards) > 1 else ""
+        more += f"; labels {self.label_names}" if self.label_names else ""
         return f"<Source {self.shape[0]:,} x {self.shape[1]:,} {self.dtype}: {self.name}{more}>"
 
     @property
@@ -73,11 +86,30 @@ class Source:
     @property
     def paths(self) -> list[Path]:
         """The files that are read."""
-        return [shard.path for shard in self.shards if shard.path]
+        return [p for shard in self.shards for p in (shard.path, *_stored(shard).companions) if p]
+
+    def label_batches(self) -> Iterator[Any]:
+        """Yield the label columns of all rows, in order, as Arrow record batches."""
+        for shard in self.shards if self.label_names else ():
+            yield from _stored(shard).labels()
+
+    def read_labels(self) -> dict[str, Array]:
+        """Each label column by name, whole and in memory."""
+        if not self.label_names:
+            return {}
+        require("pyarrow", "arrow", "Reading labels")
+        parts: dict[str, list[Array]] = {name: [] for name in self.label_names}
+        for batch in self.label_batches():
+            for name, column in zip(self.label_names, batch.columns, strict=True):
+                parts[name].append(column.to_numpy(zero_copy_only=False))
+        return {name: np.concatenate(part or [[]]) for name, part in parts.items()}
 
     def select(self, columns: Any) -> "Source":
         """Some of the columns, by their positions here."""
-        return Source(self.shards, np.asarray(self._numbers)[columns])
+        numbers = self._numbers
+        if isinstance(numbers, range):
+            numbers = np.arange(len(numbers))
+        return Source(self.shards, numbers[columns])
 
     def map(self, fn: Callable[[Any], Any]) -> "Source":
         """The source whose rows are `fn(block)`, worked out afresh as they are read.
@@ -85,8 +117,11 @@ class Source:
         `fn` gets its own copy of a block of rows, as floats that hold the values exactly: a NumPy
         array, or a `scipy.sparse.csr_array` if the source is sparse. It returns as many rows,
         dense or sparse, of any fixed width. Each must depend on its own input row alone. `fn` is
-        called from several threads, and once now, on the first rows.
+        called from several threads, and once now, on the first rows. A `missing_code` reaches it
+        as NaN.
         """
+        if self.missing_code is not None and callable(fn):
+            fn = functools.partial(_with_nan_for, self.missing_code, fn)
         longest = max(self.shards, key=lambda shard: shard.shape[0])
         model = FunctionShard.probe(longest, self._columns, self.dtype, fn)
         return Source([model.over(shard) for shard in self.shards])
@@ -160,6 +195,16 @@ class Source:
         return f"{shard.name}, row {row - self._ends[index] + shard.shape[0]}, column {label}"
 
 
+def _stored(shard: Shard) -> Shard:
+    """The shard under any that wrap it as their `inner`, and keep its rows."""
+    return _stored(shard.inner) if hasattr(shard, "inner") else shard
+
+
+def _with_nan_for(code: int, fn: Callable[[Any], Any], rows: Array) -> Any:
+    rows[rows == code] = np.nan
+    return fn(rows)
+
+
 def sparse_matrix(source: Source) -> Any:
     """The SciPy sparse matrix that `source` stands for, or None."""
     shard, *others = source.shards
@@ -177,7 +222,13 @@ def _column_numbers(columns: Any, shard: Shard) -> Array:
     if chosen.dtype.kind in "UO":
         numbers = {name: j for j, name in enumerate(shard.column_names or [])}
         if unknown := [name for name in chosen.tolist() if name not in numbers]:
-            raise ValueError(f"{shard.name} has no columns named {unknown}")
+            labels = [name for name in unknown if name in shard.label_names]
+            note = f"; {labels} are labels, not numbers" if labels else ""
+            raise ValueError(f"{shard.name} has no columns named {unknown}{note}")
+        if len(numbers) < width:
+            counts = collections.Counter(shard.column_names)
+            if twice := [name for name in chosen.tolist() if counts[name] > 1]:
+                raise ValueError(f"{shard.name} has several columns named {twice[0]!r}")
         return np.array([numbers[name] for name in chosen])
     if chosen.dtype.kind == "b":
         if len(chosen) != width:

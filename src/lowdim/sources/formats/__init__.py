@@ -1,0 +1,122 @@
+"""File formats, one a module. Each has `open_shard(path, options)`, and is imported on use."""
+
+import contextlib
+import importlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypedDict
+
+from lowdim.sources.extras import require
+from lowdim.sources.shard import Shard
+
+
+class ScanOptions(TypedDict, total=False):
+    """The keywords of `scan`."""
+
+    dtype: Any
+    shape: tuple[int, int] | None
+    order: str
+    offset: int
+    key: str | None
+    columns: Any
+    labels: Any
+    header: int | None
+    skip: int | None
+    delimiter: str | None
+    decimal: str | None
+    thousands: str | None
+    encoding: str | None
+    na_values: Any
+
+
+class Options(NamedTuple):
+    """Their values, as the readers get them."""
+
+    dtype: Any = None
+    shape: tuple[int, int] | None = None
+    order: str = "C"
+    offset: int = 0
+    key: str | None = None
+    columns: Any = None
+    labels: list[str] | None = None
+    header: int | None = None
+    skip: int | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    encoding: str | None = None
+    na_values: list[str] | None = None
+
+    def given(self) -> list[str]:
+        """Those that were set, apart from `columns`, which every input takes."""
+        return [
+            name
+            for name, default in self._field_defaults.items()
+            if name != "columns"
+            and (value := getattr(self, name)) is not None
+            and (default is None or value != default)
+        ]
+
+
+class Reader(NamedTuple):
+    module: str
+    endings: tuple[str, ...]
+    options: Sequence[str] = ()
+    extra: str = ""
+    libraries: Sequence[str] = ()
+
+    def open(self, path: Path, options: Options) -> Shard:
+        for library in self.libraries:
+            require(library, self.extra, f"Reading {path}")
+        return importlib.import_module(f"{__name__}.{self.module}").open_shard(path, options)
+
+
+_TEXT = tuple(kind + packing for kind in (".csv", ".tsv", ".txt") for packing in ("", ".gz"))
+_TEXT_OPTIONS = Options._fields[Options._fields.index("labels") :]
+_ZARR = Reader("zarr", (".zarr",), ["key", "labels"], "zarr", ["zarr"])
+READERS = [
+    Reader("npz", (".npz",), ["key", "shape"]),
+    Reader("text", _TEXT, _TEXT_OPTIONS, "csv", ["duckdb", "pyarrow"]),
+    Reader("parquet", (".parquet", ".pq"), ["key", "labels"], "parquet", ["pyarrow"]),
+    Reader("arrow", (".arrow", ".feather", ".ipc"), ["key", "labels"], "arrow", ["pyarrow"]),
+    Reader("hdf5", (".h5", ".hdf5", ".hdf", ".h5ad"), ["key", "labels"], "hdf5", ["h5py"]),
+    Reader("safetensors", (".safetensors",), ["key"], "safetensors", ["safetensors"]),
+    Reader("vecs", (".fvecs", ".bvecs", ".ivecs")),
+    Reader("plink", (".bed",), [], "plink", ["bed_reader"]),
+    _ZARR,
+]
+
+
+def reader_for(path: Path, is_raw: bool) -> Reader | None:
+    """The reader that the path's ending names. A stated layout makes any file but `.npz` raw."""
+    if path.is_dir() and any((path / n).exists() for n in ("zarr.json", ".zarray", ".zgroup")):
+        return _ZARR
+    readers = READERS[:1] if is_raw else READERS
+    return next((r for r in readers if path.name.lower().endswith(r.endings)), None)
+
+
+def choose_key(path: Path, key: str | None, matrices: list[str], others: Sequence[str] = ()) -> str:
+    """The matrix that was asked for, or the only one. `others` may be chosen by name alone."""
+    if key is None and len(matrices) == 1:
+        return matrices[0]
+    shown = matrices or list(others)
+    listed = f"{shown[:40]}" + (f" and {len(shown) - 40} more" if len(shown) > 40 else "")
+    if key is None:
+        remedy = f"; pick one of {listed} with key" if shown else ""
+        raise ValueError(f"{path} holds {len(matrices)} matrices{remedy}")
+    if key not in matrices and key not in others:
+        raise ValueError(f"{path} has no matrix {key!r}; it holds {listed}")
+    return key
+
+
+@contextlib.contextmanager
+def blaming(name: object, *errors: type[Exception]) -> Iterator[None]:
+    """Name the file in a library's errors."""
+    try:
+        yield
+    except (PermissionError, MemoryError):
+        raise
+    except errors as error:
+        if str(name) in str(error) and type(error) is ValueError:
+            raise
+        raise ValueError(f"{name} cannot be read, and may be damaged: {error}") from None
