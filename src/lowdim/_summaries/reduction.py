@@ -72,7 +72,9 @@ def correlation_filter(model: Any, max_rows: int | None) -> Summary:
     """The columns kept, and the kept column that each of the others duplicates."""
     names, kept = feature_names(model), model.get_support(indices=True)
     dropped = np.flatnonzero(~model.get_support())
-    originals = [model.dropped_for_[j] for j in dropped]
+    labels = getattr(model, "feature_names_in_", range(len(names)))
+    places = {labels[j]: j for j in kept}
+    originals = [places[model.dropped_for_[labels[j]]] for j in dropped]
     values = {"selected": kept, "dropped": dropped, "dropped_for": originals}
     lines = [f"kept {len(kept):,} of {len(names):,} columns: {listed([names[j] for j in kept])}"]
     if len(dropped):

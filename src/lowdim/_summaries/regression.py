@@ -71,15 +71,19 @@ def subsets(model: Any, max_rows: int | None) -> Summary:
         "selected": kept,
         "coef": model.coef_,
         "intercept": model.intercept_,
+        "criterion": model.criterion_,
         "optimal": model.optimal_,
+        "n_passes": model.n_passes_,
         "path": path,
     }
-    lines = [f"kept {len(kept):,} of {counted(len(names), 'column')}, marked *"]
+    reason = "as asked" if model.n_features else f"by {CRITERIA[model.criterion_]}"
+    lines = [f"kept {len(kept):,} of {counted(len(names), 'column')} {reason}, marked *"]
     if model.method == "best" and not model.optimal_:
         lines.append("the search stopped early, so better subsets may exist")
-    changes, before = [], set()
+    changes, places = [], {name: j for j, name in enumerate(names)}
+    before: set[int] = set()
     for chosen in path["columns"]:
-        now = {int(j) for j in chosen}
+        now = {places.get(column, column) for column in chosen}
         moves = [f"+{names[j]}" for j in sorted(now - before)]
         changes.append(listed(moves + [f"-{names[j]}" for j in sorted(before - now)]))
         before = now
@@ -89,7 +93,7 @@ def subsets(model: Any, max_rows: int | None) -> Summary:
         *(
             Column(title, path[key], "z.4f" if key.endswith("r2") else ".6g")
             for key, title in CRITERIA.items()
-            if key in path
+            if key in path and (key != "ebic" or key == model.criterion_)
         ),
         Column("change from the row above", changes, str, left=True),
     ]

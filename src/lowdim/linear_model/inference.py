@@ -1,5 +1,6 @@
 """Standard errors and tests for least squares, from the moments that the fit kept."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +51,7 @@ def infer(model: Any) -> Inference | None:
     sample = model._statistics.whole(model.fit_intercept)
     p, total = sample.p, sample.scatter.diagonal()[sample.p :]
     with solver_threads(p):
-        pivots, triangle, rss, entangled = _factorise(sample)
+        pivots, triangle, rss, entangled = _factorise(sample, model.rank_)
         inverse = scipy.linalg.solve_triangular(triangle, np.eye(len(pivots)))
     rank, has_intercept = len(pivots), bool(model.fit_intercept)
     degrees = max(sample.weight - rank - has_intercept, 0.0)
@@ -81,17 +82,18 @@ def infer(model: Any) -> Inference | None:
     return Inference(sample.count, rank, degrees, **results)
 
 
-def _factorise(sample: Sample) -> _Factor:
+def _factorise(sample: Sample, rank: int) -> _Factor:
     p, squares = sample.p, sample.scatter.diagonal()
-    if not sample.is_exact:  # then the fit found the columns well conditioned
-        live = np.flatnonzero(squares[:p])
-        triangle = scipy.linalg.cholesky(sample.scatter[np.ix_(live, live)])
-        explained = scipy.linalg.solve_triangular(triangle, sample.scatter[live, p:], trans="T")
-        rss = squares[p:] - (explained**2).sum(axis=0)
-        return _Factor(live, triangle, rss.clip(0), np.zeros(len(live), bool))
+    live = np.flatnonzero(squares[:p])
+    if not sample.is_exact and rank == len(live):  # elimination is far slower, and no better here
+        with contextlib.suppress(np.linalg.LinAlgError):
+            triangle = scipy.linalg.cholesky(sample.scatter[np.ix_(live, live)])
+            explained = scipy.linalg.solve_triangular(triangle, sample.scatter[live, p:], trans="T")
+            rss = squares[p:] - (explained**2).sum(axis=0)
+            return _Factor(live, triangle, rss.clip(0), np.zeros(len(live), bool))
     reduced = sample.eliminated(np.zeros(p))
     pivots = reduced.pivots
-    dependent = np.setdiff1d(np.flatnonzero(squares[:p]), pivots)
+    dependent = np.setdiff1d(live, pivots)
     shares = reduced.table[np.ix_(pivots, dependent)] ** 2 * squares[pivots, None]
     entangled = (shares > 100 * reduced.floor[dependent]).any(axis=1)
     return _Factor(
