@@ -6,6 +6,7 @@ repeat to the bit.
 
 import contextlib
 import ctypes
+import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -117,6 +118,16 @@ def sweep(source: Source, plan: Plan, lane: Callable[[Blocks], T], label: str) -
                 return lane(stretch)
 
         return run_lanes(plan.lanes, run)
+
+
+def fold(
+    source: Source, plan: Plan, lane: Callable[[Blocks], T], merge: Callable[[T, T], T], label: str
+) -> T:
+    """A sweep whose results are joined by `merge(earlier, later)`, which may change `earlier`.
+
+    `lane` must return arrays, or tuples of them, and change nothing else.
+    """
+    return functools.reduce(merge, sweep(source, plan, lane, label))
 
 
 @contextlib.contextmanager
