@@ -1,0 +1,119 @@
+"""What a data file holds."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lowdim._config import format_bytes
+from lowdim._summaries.text import (
+    Column,
+    Summary,
+    counted,
+    listed,
+    name_column,
+    printable,
+    table,
+)
+from lowdim.passes.sweep import Blocks, Cost, plan_sweep, sweep
+from lowdim.sources import Source
+from lowdim.sources.shard import Array
+
+_FIRST_ROWS = 3
+
+
+def describe(source: Source, stats: bool, max_rows: int | None) -> Summary:
+    (n, p), shards = source.shape, source.shards
+    size = sum(map(_bytes_on_disk, set(source.paths)))
+    values: dict[str, Any] = {
+        "shards": [{"name": shard.name, "n_samples": shard.shape[0]} for shard in shards],
+        "bytes": size,
+        "n_samples": n,
+        "n_features": p,
+        "dtype": str(source.dtype),
+        "sparse": source.is_sparse,
+        "feature_names": source.column_names,
+        "label_names": source.label_names,
+        "missing_value": source.missing_code,
+    }
+    more = f" and {counted(len(shards) - 1, 'more file')}" * (len(shards) > 1)
+    lines = [
+        f"{printable(source.name)}{more}, {format_bytes(size)}",
+        f"{counted(n, 'row')}, {counted(p, 'column')} of {source.dtype}",
+    ]
+    if source.is_sparse and n:
+        lines.append(f"sparse, with about {source.entries() / (n * p):.2%} of the entries stored")
+    if source.label_names:
+        lines.append(f"label columns: {listed(source.label_names, max_rows)}")
+    if source.missing_code is not None:
+        lines.append(f"{source.missing_code} stands for a missing value")
+    if stats and n:
+        values |= (found := _statistics(source))
+        columns = [
+            Column(key, entries, ",d" if entries.dtype.kind == "i" else ".6g")
+            for key, entries in found.items()
+            if key != "infinite" or entries.any()
+        ]
+    else:
+        first = source.read(0, min(n, _FIRST_ROWS))
+        columns = [Column(f"row {i}", row) for i, row in enumerate(first)]
+    names = [name_column("name", source.column_names)] if source.column_names else []
+    return Summary(
+        values, lines + table([Column("column", range(p), "d"), *names, *columns], max_rows)
+    )
+
+
+def _bytes_on_disk(path: Path) -> int:
+    files = path.rglob("*") if path.is_dir() else [path]
+    return sum(file.stat().st_size for file in files if file.is_file())
+
+
+def _statistics(source: Source) -> dict[str, Array]:
+    """Of each column's finite values. Unlike a fit, this takes any value, so as to count them."""
+    p = source.shape[1]
+
+    def lane(blocks: Blocks) -> Array:
+        totals = _totals(np.empty((0, p)), None)
+        for _, rows in blocks:
+            totals = _pooled(totals, _totals(rows, source.missing_code))
+        return totals
+
+    plan = plan_sweep(source, Cost(200 * p, 200 * p, 12 * p), f"Statistics of {p:,} columns")
+    totals, *others = sweep(source, plan, lane, "statistics")
+    for other in others:
+        totals = _pooled(totals, other)
+    count, mean, squares, low, high, infinite = totals
+    return {
+        "min": np.where(count, low, np.nan),
+        "max": np.where(count, high, np.nan),
+        "mean": np.where(count, mean, np.nan),
+        "deviation": np.sqrt(squares / np.where(count > 1, count - 1, np.nan)),
+        "missing": (len(source) - count - infinite).astype(np.int64),
+        "infinite": infinite.astype(np.int64),
+    }
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _totals(rows: Array, missing_code: int | None) -> Array:
+    values = rows.astype(np.float64)
+    absent = ~np.isfinite(values) if missing_code is None else values == missing_code
+    infinite = np.isinf(values).sum(axis=0)
+    values[absent] = np.nan
+    low = np.fmin.reduce(values, initial=np.inf)
+    high = np.fmax.reduce(values, initial=-np.inf)
+    count, shift = len(rows) - absent.sum(axis=0), np.where(low <= high, low, 0)
+    values -= shift  # which leaves a constant column exactly 0
+    values[absent] = 0
+    offset = values.sum(axis=0) / count.clip(1)
+    values -= offset
+    values[absent] = 0
+    squares = np.einsum("ij,ij->j", values, values)
+    return np.array([count, shift + offset, squares, low, high, infinite])
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _pooled(a: Array, b: Array) -> Array:
+    count, gap = a[0] + b[0], b[1] - a[1]
+    share = b[0] / count.clip(1)
+    mean, squares = a[1] + share * gap, a[2] + b[2] + a[0] * share * gap * gap
+    return np.array([count, mean, squares, np.fmin(a[3], b[3]), np.fmax(a[4], b[4]), a[5] + b[5]])

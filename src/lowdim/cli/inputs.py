@@ -1,0 +1,193 @@
+"""From the arguments to a matrix, and to the targets, weights and colours that go with it."""
+
+import argparse
+import inspect
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import lowdim
+from lowdim._model import HEADER_KEY
+from lowdim._summaries.text import listed
+from lowdim.cli.options import READING, Selection, columns
+from lowdim.passes.sweep import require_memory
+from lowdim.sources import Source
+from lowdim.sources.scan import _paths, holds_vector, natural_order
+from lowdim.sources.shard import Array
+
+
+class Data:
+    """Positions and names in any option refer to the file, whatever the other options leave out.
+
+    Attributes
+    ----------
+    source : Source
+        The chosen columns. They include a target that is a column, and never the weights.
+    y : None, or what `fit` takes with `source`
+    fit_options : dict
+        The weights, if any, as a keyword of `fit`.
+    paths : list of Path
+        Every file that is read.
+    """
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        target, weights = getattr(args, "target", None), getattr(args, "sample_weight", None)
+        color = getattr(args, "color", None)
+        self._whole = whole = _scan(args, [text for text in (target, weights) if text])
+        self.paths = list(whole.paths)
+        kept = self.positions(slice(None) if args.columns is None else args.columns, "--columns")
+        if args.drop is not None:
+            kept = kept[~np.isin(kept, self.positions(args.drop, "--drop"))]
+        self.fit_options = {}
+        if weights:
+            places, source = self._column_or_file(weights, "--weights")
+            kept = kept[~np.isin(kept, places)]
+            self.fit_options["sample_weight"] = _vector(source, "--weights")
+        self.y: Any = None
+        places = np.empty(0, int)
+        if target:
+            places, self.y = self._column_or_file(target, "-y")
+        self._features = kept[~np.isin(kept, places)]
+        if not len(self._features):
+            raise ValueError(f"no columns of {whole.name} are left to use")
+        # As a column of the source, a target costs no second read.
+        if len(places) == 1 or (len(places) and whole.column_names):
+            kept = np.concatenate([kept, places[~np.isin(places, kept)]])
+            several = [(whole.column_names or [])[j] for j in places if len(places) > 1]
+            self.y = several or int(np.flatnonzero(kept == places[0])[0])
+        else:
+            kept = self._features
+        self.source = whole.select(kept)
+        self.color = self._colours(color) if color else None
+
+    def positions(self, chosen: Selection, flag: str) -> Array:
+        """Where columns lie in the file."""
+        whole, count = self._whole, self._whole.shape[1]
+        if isinstance(chosen, slice):
+            return np.arange(count)[chosen]
+        known = whole.column_names or []
+        places = {name: j for j, name in enumerate(known)}
+        found = []
+        for column in chosen:
+            if isinstance(column, int) and -count <= column < count:
+                if places.get(str(column), column % count) != column % count:
+                    raise ValueError(
+                        f"{flag}: {column} is both a position and another column's name in "
+                        f"{whole.name}; write '\"{column}\"' for the name, or "
+                        f"{column}:{column + 1} for the position"
+                    )
+                found.append(column % count)
+            elif str(column) in places:
+                found.append(places[str(column)])
+            elif column in whole.label_names and flag == "--drop":
+                continue
+            elif column in whole.label_names:
+                raise ValueError(f"{flag}: {column!r} is a label in {whole.name}, not numbers")
+            else:
+                has = f"its columns are {listed(known)}" if known else f"it has {count:,}, unnamed"
+                raise ValueError(f"{flag}: {whole.name} has no column {column!r}; {has}")
+        return np.array(found, int)
+
+    def among_features(self, chosen: Selection, flag: str) -> list[int]:
+        """Where columns of the file lie among those that a model sees."""
+        places = {place: j for j, place in enumerate(self._features.tolist())}
+        wanted = self.positions(chosen, flag).tolist()
+        if not places.keys() >= set(wanted):
+            raise ValueError(f"{flag} names a column that is the target, or is left out")
+        return [places[place] for place in wanted]
+
+    def _column_or_file(self, text: str, flag: str) -> tuple[Array, Source]:
+        whole = self._whole
+        is_name = text in (whole.column_names or []) or text in whole.label_names
+        if is_name or not _names_files(text):
+            places = self.positions([text] if is_name else columns(text), flag)
+            if not len(places):
+                raise ValueError(f"{flag}: {text} picks no column of {whole.name}")
+            return places, whole.select(places)
+        source = lowdim.scan(text, shape=(-1, 1) if holds_vector(text) else None)
+        if len(source) != len(whole):
+            raise ValueError(
+                f"{flag}: {source.name} has {len(source):,} rows, but the data has {len(whole):,}"
+            )
+        self.paths += source.paths
+        return np.empty(0, int), source
+
+    def _colours(self, text: str) -> Array:
+        if text in self._whole.label_names:
+            return self._whole.read_labels()[text]
+        if text.lower().endswith(".npy") and Path(text).is_file():  # it may hold text
+            self.paths.append(Path(text))
+            values = np.load(text, mmap_mode="r")
+            if values.shape not in [(len(self._whole),), (len(self._whole), 1)]:
+                raise ValueError(
+                    f"--color: {text} must hold {len(self._whole):,} values, one a row"
+                )
+            return values
+        return _vector(self._column_or_file(text, "--color")[1], "--color")
+
+
+def _scan(args: argparse.Namespace, beside: list[str]) -> Source:
+    """With columns chosen by name, the others are not looked at, so they may hold anything."""
+    check_order(args.input)
+    options = {name: getattr(args, name) for name in READING if getattr(args, name) is not None}
+    others = [columns(text) for text in beside if not _names_files(text)]
+    others += [chosen for chosen in (args.drop, getattr(args, "keep", None)) if chosen is not None]
+    selections = [args.columns, *others]
+    if all(isinstance(chosen, list) and isinstance(chosen[0], str) for chosen in selections):
+        options["columns"] = list(dict.fromkeys(name for chosen in selections for name in chosen))
+    return lowdim.scan(args.input, **options)
+
+
+def _names_files(text: str) -> bool:
+    """A file that is named like a position, or has no ending, does not hide a column."""
+    if not Path(text).suffix:
+        return False
+    try:
+        return bool(_paths(text))
+    except FileNotFoundError:
+        return False
+
+
+def _vector(source: Source, flag: str) -> Array:
+    if source.shape[1] != 1:
+        raise ValueError(f"{flag} takes one column, but got {source.shape[1]:,} of {source.name}")
+    if len(source.paths) == 1 and holds_vector(source.paths[0]):
+        return np.load(source.paths[0], mmap_mode="r")
+    require_memory(16 * len(source), f"{flag} for {len(source):,} rows", "Give a 1-D .npy file. ")
+    return source.read(0, len(source))[:, 0]
+
+
+def check_order(names: list[str]) -> None:
+    if names == sorted(names) != sorted(names, key=natural_order):
+        raise ValueError(
+            "the files come in alphabetical order, with 10 before 2; quote the pattern, as in "
+            "'part*.npy', to take them in numerical order"
+        )
+
+
+def input_paths(args: argparse.Namespace) -> list[Path]:
+    return [path for pattern in args.input for path in _paths(pattern)]
+
+
+def is_model(path: Path) -> bool:
+    if not (path.is_file() and zipfile.is_zipfile(path)):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return f"{HEADER_KEY}.npy" in archive.namelist()
+
+
+def refuse(args: argparse.Namespace, names: Any, reason: str) -> None:
+    """An option that would have no effect is a mistake that the user should hear of."""
+    for name in names:
+        if getattr(args, name, None) is not None:
+            raise ValueError(f"{args.flags[name]} does not apply {reason}")
+
+
+def build(cls: Any, args: argparse.Namespace, names: Any, **params: Any) -> Any:
+    """An estimator, with those of the options `names` that were given."""
+    known = inspect.signature(cls).parameters
+    refuse(args, [name for name in names if name not in known], f"to {cls.__name__}")
+    given = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+    return cls(**given | params)

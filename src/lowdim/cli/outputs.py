@@ -1,0 +1,83 @@
+"""The files that a command writes: all are checked before the work, and reported after it."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lowdim._summaries import summarise
+from lowdim._summaries.text import Summary, listed, printable
+from lowdim.cli import pictures
+from lowdim.cli.inputs import Data, refuse
+from lowdim.linear_model.inference import infer
+from lowdim.passes.affine import FLOAT64
+from lowdim.sources import as_source
+from lowdim.sources.outputs import check_output_path, make_output
+
+_TABLES = "scores", "loadings", "covariance", "correlation", "predictions", "output"
+_NO_ROWS = as_source(np.empty((0, 1)))
+
+
+class Outputs:
+    def __init__(self, args: argparse.Namespace, inputs: Sequence[Path]) -> None:
+        self._args = args
+        named = [name for name in ("model", *_TABLES, "plot") if hasattr(args, name)]
+        self._paths = {name: getattr(args, name) for name in named}
+        self._given = {name: path for name, path in self._paths.items() if path is not None}
+        targets = [
+            check_output_path(path, inputs, name in _TABLES and is_folder(path))
+            for name, path in self._given.items()
+        ]
+        for i, target in enumerate(targets):
+            if target in targets[:i]:
+                raise ValueError(f"two outputs name the same file, {target}")
+            if any(target.is_relative_to(other) for other in targets if other != target):
+                raise ValueError(f"the output {target} lies inside another; choose another path")
+            if target.exists() and not args.force:
+                raise ValueError(f"{target} exists; use --force to replace it")
+        tables = [path for name, path in self._given.items() if name in _TABLES]
+        for path in tables:
+            make_output(path, (1, 1), args.out_dtype, FLOAT64, _NO_ROWS)
+        if not tables:
+            refuse(args, ["out_dtype"], "unless a table is written")
+        if "plot" in self._given:
+            pictures.check_format(args.plot)
+        else:
+            refuse(args, ["panels", "color"], "without --plot")
+
+    def options(self, name: str) -> dict[str, Any]:
+        """The keywords with which a method writes the table `name`."""
+        dtype = self._args.out_dtype
+        return {"out": self._given[name]} | ({"dtype": dtype} if dtype else {})
+
+    def write(self, name: str, matrix: Any, headers: Sequence[str]) -> None:
+        """Write a matrix that is in memory."""
+        path, dtype = self._given[name], self._args.out_dtype
+        output = make_output(path, matrix.shape, dtype, FLOAT64, as_source(matrix), headers)
+        if (largest := max(matrix.max(), -matrix.min())) > float(np.finfo(output.dtype).max):
+            raise ValueError(f"values reach {largest:.3g}, which {output.dtype} cannot hold")
+        with output.opened():
+            output.write(0, matrix)
+
+    def save(self, model: Any) -> None:
+        """Straight after the fit, so that a later failure does not lose it."""
+        if "model" in self._given:
+            model.save(self._given["model"])
+
+    def finish(self, model: Any, data: Data | None, summary: Summary | None = None) -> Summary:
+        """Draw the picture, and add to the summary, which by default is the model's."""
+        args = self._args
+        if "plot" in self._given:
+            pictures.draw(args, model, data)
+        values, lines = summary or summarise(model, args.max_rows, infer(model))
+        labels = data.source.label_names if data else []
+        notes = [f"label columns, not used as numbers: {listed(labels)}"] if labels else []
+        notes += [f"wrote {printable(path)}" for path in self._given.values()]
+        values = values | ({"label_names": labels} if data else {}) | self._paths
+        return Summary(values, lines + [""] * bool(notes and summary is None) + notes)
+
+
+def is_folder(path: str) -> bool:
+    return Path(path).suffix.lower() == ".zarr"
