@@ -114,5 +114,13 @@ def test_the_wrong_model_is_named(ax):
 
 def test_without_matplotlib_the_error_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
-    with pytest.raises(ImportError, match=r'pip install "lowdim\[plot\]"'):
+    with pytest.raises(ImportError, match=r"pip install .*\[plot\]"):
         plot.scree(lowdim.PCA().fit(X))
+
+
+def test_subset_criteria_mark_the_choice(ax):
+    model = lowdim.SubsetSelector("forward", criterion="aic").fit(FRAME, y)
+    plot.subset_criteria(model, ax=ax)
+    assert_allclose(ax.lines[-1].get_xydata(), [[model.support_.sum(), model.path_["aic"].min()]])
+    with pytest.raises(ValueError, match="must be one of"):
+        plot.subset_criteria(model, "cv", ax=ax)

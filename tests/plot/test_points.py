@@ -90,8 +90,10 @@ def test_a_bad_entry_is_placed_in_its_file(ax, tmp_path):
         plot.scores(lowdim.PCA(2).fit(MANY), tmp_path / "bad.npy", ax=ax)
 
 
-def test_other_columns_are_refused(ax):
+def test_columns_are_matched_by_name(ax):
     pca = lowdim.PCA(2).fit(pd.DataFrame(X, columns=list("abcd")))
+    plot.scores(pca, pd.DataFrame(X[:, ::-1], columns=list("dcba")).assign(note="text"), ax=ax)
+    assert_allclose(ax.collections[0].get_offsets(), pca.transform(X))
     with pytest.raises(ValueError, match="- d"):
         plot.scores(pca, pd.DataFrame(X, columns=list("abce")), ax=ax)
 

@@ -2,12 +2,12 @@
 
 import numbers
 from collections.abc import Iterable, Sequence
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lowdim._summaries.text import short_name
+from lowdim.sources import extras
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,11 +21,7 @@ _LABEL_LENGTH = 28
 
 
 def matplotlib(module: str) -> Any:
-    try:
-        return import_module(f"matplotlib.{module}")
-    except ModuleNotFoundError as error:
-        message = 'pictures need Matplotlib; install it with: pip install "lowdim[plot]"'
-        raise ImportError(message) from error
+    return extras.require(f"matplotlib.{module}", "plot", "A picture")
 
 
 def axes(ax: Axes | None) -> Axes:

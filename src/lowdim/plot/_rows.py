@@ -26,7 +26,7 @@ class Plane:
         self._model = None if X is None else model
         if X is not None:
             require(model, "transform", "a model that transforms X")
-            self._source = matched(model, as_source(X))
+            self._source = model._match_source(X)
             self._width = len(model.get_feature_names_out())
         else:
             if isinstance(model, Model):
@@ -68,15 +68,8 @@ class Plane:
         return map_source(self._source, apply, FLOAT64, (self.n, 2), cost, out, None, "scores")
 
 
-def matched(model: Model, source: Source) -> Source:
-    """Blocks carry no names, so the columns are checked against the model's beforehand."""
-    model._check_source(source)
-    return source
-
-
 def read_rows(pca: Any, source: Source, rows: list[int]) -> tuple[Array, Array]:
     """Some rows, and their scores."""
-    source = matched(pca, source)
     originals = np.vstack([source.read(row, 1) for row in rows])
     try:
         return originals, np.asarray(pca.transform(originals))
