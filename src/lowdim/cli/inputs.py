@@ -135,8 +135,9 @@ def _scan(args: argparse.Namespace, beside: list[str]) -> Source:
     others = [columns(text) for text in beside if not _names_files(text)]
     others += [chosen for chosen in (args.drop, getattr(args, "keep", None)) if chosen is not None]
     selections = [args.columns, *others]
-    if all(isinstance(chosen, list) and isinstance(chosen[0], str) for chosen in selections):
-        options["columns"] = list(dict.fromkeys(name for chosen in selections for name in chosen))
+    named = [each for each in selections if isinstance(each, list) and isinstance(each[0], str)]
+    if len(named) == len(selections):
+        options["columns"] = list(dict.fromkeys(name for chosen in named for name in chosen))
     return lowdim.scan(args.input, **options)
 
 

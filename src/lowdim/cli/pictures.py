@@ -1,6 +1,7 @@
 """`--plot`: some of `lowdim.plot`'s pictures, side by side in one file."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from lowdim.sources.outputs import atomic_file
 _FORMATS = ".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".eps"
 _PANEL_INCHES = 6, 4.8
 _OF_ROWS = "scores", "biplot", "reconstruction"
-_OF_MODEL = {
+_OF_MODEL: dict[str, Callable[..., Any]] = {
     "scree": plot.scree,
     "loadings": lambda pca, ax: plot.loadings(pca, range(min(pca.n_components_, 2)), ax=ax),
     "correlation": plot.correlation,

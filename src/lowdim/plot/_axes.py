@@ -32,12 +32,13 @@ def label(name: Any) -> str:
     return short_name(name, _LABEL_LENGTH)
 
 
-def legend(ax: Axes, handles: Sequence[Any], names: Iterable[Any], beside: bool = False) -> None:
+def legend(ax: Axes, handles: Sequence[Any], names: Iterable[Any], beside: bool = False) -> Any:
     """The names are set afterwards, since Matplotlib skips those that begin with an underscore."""
     place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False} if beside else {}
     box = ax.legend(handles, ["."] * len(handles), fontsize="small", **place)
     for text, name in zip(box.get_texts(), names, strict=True):
         text.set(text=label(name), **PLAIN)
+    return box
 
 
 def whole_ticks(axis: Any) -> None:

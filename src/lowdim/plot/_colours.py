@@ -74,9 +74,9 @@ class Colouring:
             return
         line = matplotlib("lines").Line2D
         dots = [line([], [], marker="o", linestyle="", color=colour) for colour in self._keys]
-        legend(ax, dots, self._names, beside=True)
-        ax.get_legend().set_title(self._title)
-        ax.get_legend().get_title().set(**PLAIN)
+        box = legend(ax, dots, self._names, beside=True)
+        box.set_title(self._title)
+        box.get_title().set(**PLAIN)
 
 
 def _are_codes(values: Array) -> bool:

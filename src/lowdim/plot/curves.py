@@ -35,7 +35,7 @@ def scree(model: Any, *, log: bool = False, ax: Axes | None = None) -> Axes:
         ax.set(xlabel="dimension", ylabel="residual variance")
     else:
         if marker:
-            each = ax.bar(counts, shares, color="C0")
+            each: Any = ax.bar(counts, shares, color="C0")
         else:
             each = ax.stairs(shares, np.arange(len(shares) + 1) + 0.5, fill=True, color="C0")
         (total,) = ax.plot(counts, shares.cumsum(), marker=marker, markersize=4, color="C1")

@@ -159,7 +159,8 @@ def _scatter(ax: Axes, points: Array, colouring: Colouring | None, labels: Any) 
     # In the file's order, the last group of a sorted file would hide the others.
     order = np.random.default_rng(0).permutation(n) if colouring else slice(None)
     ax.scatter(
-        *points[order].T,
+        points[order, 0],
+        points[order, 1],
         s=np.clip(20_000 / n, 1.5, 20),
         c=colouring.mixed(colouring.channels(slice(None)))[order] if colouring else "C0",
         alpha=np.clip(30 / np.sqrt(n), 0.6 if colouring else 0.25, 0.9),
@@ -167,17 +168,21 @@ def _scatter(ax: Axes, points: Array, colouring: Colouring | None, labels: Any) 
         rasterized=n > _MOST_VECTOR_POINTS,
     )
     if labels is not None:
-        style = {"textcoords": "offset points", "fontsize": "x-small", "color": "0.3"} | PLAIN
+        style: dict[str, Any] = {"fontsize": "x-small", "color": "0.3", "ha": "center"} | PLAIN
         for point, name in zip(points, labels, strict=True):
-            ax.annotate(label(name), point, (0, 3), ha="center", **style)
+            ax.annotate(label(name), point, (0, 3), textcoords="offset points", **style)
 
 
 def _density(
     ax: Axes, pairs: Source, limits: Limits, bins: int, colouring: Colouring | None
 ) -> None:
-    counts, means = count_cells(pairs, limits, bins, colouring and colouring.channels)
+    counts, means = count_cells(pairs, limits, bins, colouring.channels if colouring else None)
     norm = matplotlib("colors").LogNorm(1, max(counts.max(), 2))
-    style = {"extent": (*limits[0], *limits[1]), "origin": "lower", "aspect": "auto"}
+    style: dict[str, Any] = {
+        "extent": (*limits[0], *limits[1]),
+        "origin": "lower",
+        "aspect": "auto",
+    }
     if colouring:
         # A cell with a single row stays visible, since outliers are what people look for.
         opacity = (counts > 0) * (0.35 + 0.65 * norm(counts.clip(1)).data)
