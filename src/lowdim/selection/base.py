@@ -3,7 +3,7 @@
 import copy
 import numbers
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Set
 from typing import Any
 
 import numpy as np
@@ -72,10 +72,16 @@ class Selector(Transformer):
         columns = self.get_support(indices=True)
         if out is not None:
             return _copy_columns(source, columns, out)
-        matrix = sparse_matrix(source)
-        is_plain = isinstance(self._contain(np.empty((0, len(columns))), None), np.ndarray)
-        if matrix is not None and is_plain and np.isfinite(matrix.data).all():
-            return matrix[:, columns]
+        empty = self._contain(np.empty((0, len(columns))), None)
+        if isinstance(empty, np.ndarray):
+            matrix = sparse_matrix(source)
+            if matrix is not None and np.isfinite(matrix.data).all():
+                return matrix[:, columns]
+        elif type(empty) is type(X):  # a frame, whose columns keep their own dtypes
+            _copy_columns(source, columns[:0], None)  # checks the values
+            frame = getattr(X, "iloc", X)[:, [int(source._numbers[j]) for j in columns]]
+            frame.columns = list(empty.columns)
+            return frame
         return self._contain(_copy_columns(source, columns, None), X)
 
 
@@ -84,6 +90,8 @@ def kept_columns(keep: Any, column_names: Any, p: int) -> list[int]:
     if keep is None:
         return []
     names = {} if column_names is None else {name: j for j, name in enumerate(column_names)}
+    if isinstance(keep, Set | Iterator):  # could not be saved, or would serve only one fit
+        raise ValueError(f"keep must be a list or an array, not a {type(keep).__name__}")
     entries = list(keep) if np.iterable(keep) and not isinstance(keep, str) else [keep]
     if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
         if len(entries) != p:

@@ -36,7 +36,7 @@ def best_subsets(walk: Walk, deadline: float) -> tuple[list[Subset], bool]:
     assert isinstance(gram, WholeGram)
     matrices = min(len(walk.best), 8) + 7 * settings().thread_count()
     require_memory(8 * matrices * gram.p**2, f"The best subset of {gram.p:,} columns")
-    matrix, free = gram.matrix, np.arange(gram.p)
+    matrix, free = gram.with_target(), np.arange(gram.p)
     for column in start:
         matrix, free = _given(matrix, free, int(np.searchsorted(free, column)))
     with Team() as team:
@@ -77,7 +77,6 @@ class _Search:
         self._forced = path[0].columns.tolist()
         self._records = np.array([self._record(subset.rss) for subset in path])
         self.winners: dict[int, list[int]] = {}
-        self.nodes = 0
 
     @staticmethod
     def _record(rss: float) -> float:
@@ -161,20 +160,19 @@ class _Search:
         trees = [new_tree(inverse, weights, coef, rss, m - 1) for _ in range(count)]
         depths = [0] * count
 
-        def advance(index: int, _: object) -> tuple[Array, Array, int]:
+        def advance(index: int, failed: object) -> tuple[Array, Array]:
             records, winners = np.full(m + 1, -np.inf), np.zeros((m + 1, m), bool)
             known = self._records[first : first + m]
             records[3 : len(known)] = known[3:]  # singles and pairs have all been tried
             most_nodes = max(int(_ROUND_WORK / max(m, 64) ** 2), 1)
-            depths[index], nodes = search(
+            depths[index], _ = search(
                 trees[index], depths[index], records, winners, TIE, (index, count), most_nodes
             )
-            return records, winners, nodes
+            return records, winners
 
         while max(depths) >= 0:
             self._check_time()
-            for records, winners, nodes in self._team.run(count, advance):
-                self.nodes += nodes
+            for records, winners in self._team.run(count, advance):
                 for size in np.flatnonzero(winners.any(axis=1)):
                     found = (records[size] + TIE[1]) / (1 - TIE[0])
                     self._offer(fixed + free[winners[size]].tolist(), found)

@@ -1,14 +1,15 @@
 """The CorrelationFilter estimator."""
 
+import functools
 from typing import Any, Self
 
 import numpy as np
 
+from lowdim._config import settings
 from lowdim.linear_model.base import check, is_number
 from lowdim.passes.sweep import Blocks, Cost, plan_sweep, sweep
 from lowdim.selection.base import Selector, kept_columns, support_mask
 from lowdim.selection.pairs import Correlations, correlations_of
-from lowdim.selection.products import held_bytes
 from lowdim.sources import Source, as_source
 from lowdim.sources.shard import Array
 
@@ -97,8 +98,9 @@ def _turns(source: Source, forced: Array, partners: Array, norms: Array) -> tupl
         return columns, 0
     # The steps avoid round numbers, on which standardised columns would lie.
     spread = np.floor(np.log(norms[columns] ** 2 / len(source)) / _VARIANCE_STEP + np.pi)
-    head = source.select(columns).read(0, min(len(source), _HEAD_ROWS))
-    keys = [~forced[columns], partners[columns], -spread, _fingerprints(head, 0).view(np.int64)]
+    blocks = source.select(columns).blocks(max(2**16 // source.shape[1], 1), stop=_HEAD_ROWS)
+    head = _fingerprints(blocks, len(columns))
+    keys = [~forced[columns], partners[columns], -spread, head.view(np.int64)]
     keys = [key.astype(np.int64) for key in keys]
     _, groups, counts = np.unique(keys, axis=1, return_inverse=True, return_counts=True)
     tied = (counts[groups.ravel()] > 1) & (len(source) > _HEAD_ROWS)
@@ -109,24 +111,24 @@ def _turns(source: Source, forced: Array, partners: Array, norms: Array) -> tupl
     return columns[np.lexsort([names, whole, *keys[::-1]])], int(tied.any())
 
 
-def _fingerprints(rows: Array, first: int) -> Array:
-    """A hash of each column. Those of consecutive blocks add up, in integers, to that of all."""
-    bits = np.add(rows, 0.0, dtype=np.float64).view(np.uint64)  # -0.0 becomes 0.0
-    bits += np.arange(first, first + len(rows), dtype=np.uint64)[:, None] * 0x9E3779B97F4A7C15
-    for _ in range(2):
-        bits ^= bits >> 32
-        bits *= 0xD6E8FEB86659FD93
-    return (bits ^ bits >> 32).sum(axis=0)
+def _fingerprints(blocks: Blocks, width: int) -> Array:
+    """A hash of each column. Those of stretches of rows add up, in integers, to that of all."""
+    total = np.zeros(width, np.uint64)
+    for first, rows in blocks:
+        bits = np.add(rows, 0.0, dtype=np.float64).view(np.uint64)  # -0.0 becomes 0.0
+        bits += np.arange(first, first + len(rows), dtype=np.uint64)[:, None] * 0x9E3779B97F4A7C15
+        for _ in range(2):
+            bits ^= bits >> 32
+            bits *= 0xD6E8FEB86659FD93
+        total += (bits ^ bits >> 32).sum(axis=0)
+    return total
 
 
 def _whole_fingerprints(source: Source) -> Array:
     p = source.shape[1]
-
-    def lane(blocks: Blocks) -> Array:
-        return sum((_fingerprints(rows, first) for first, rows in blocks), np.zeros(p, np.uint64))
-
-    cost = Cost(64 * p, row_bytes=24 * p + 16, shared_bytes=held_bytes())
-    return np.sum(sweep(source, plan_sweep(source, cost, "A comparison"), lane, "ties"), axis=0)
+    cost = Cost(64 * p, row_bytes=24 * p + 16, shared_bytes=settings().memory // 4)
+    plan = plan_sweep(source, cost, f"A comparison of {p:,} columns")
+    return np.sum(sweep(source, plan, functools.partial(_fingerprints, width=p), "ties"), axis=0)
 
 
 def _take_turns(

@@ -5,22 +5,27 @@ import math
 import numpy as np
 from scipy.special import gammaln
 
-from lowdim.selection.gram import RESOLUTION
 from lowdim.sources.shard import Array
 
 CRITERIA = ("bic", "ebic", "aic", "cp", "adjr2", "cv")
 
 
 def criteria(
-    shares: Array, terms: Array, total: float, n: float, candidates: int, noise: float
+    shares: Array,
+    terms: Array,
+    total: float,
+    n: float,
+    candidates: int,
+    noise: float,
+    resolution: float,
 ) -> dict[str, Array]:
     """The columns of a path's table, for models that leave these `shares` of the `total` squares.
 
     `terms` counts their coefficients with the intercept. `noise` is the full model's residual
-    variance as a share of the total, or NaN.
+    variance as a share of the total, or NaN. Shares under `resolution` are rounding.
     """
-    shares = np.where(shares > RESOLUTION, shares, 0.0)
-    resolved = np.maximum(shares, RESOLUTION)  # so that perfect fits tie, and the smallest wins
+    shares = np.where(shares > resolution, shares, 0.0)
+    resolved = np.maximum(shares, resolution)  # so that perfect fits tie, and the smallest wins
     deviance = n * (np.log(resolved) + math.log(total or 1.0) - math.log(n))
     freedom = np.where(n > terms, n - terms, np.nan)
     bic = deviance + math.log(n) * terms

@@ -1,14 +1,19 @@
 """The correlation matrix of [X y] as a search sees it: one row at a time. The target is last."""
 
 import abc
-from collections.abc import Callable, Collection
+import copy
+import itertools
+from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 
+from lowdim._config import settings
+from lowdim.kernels import elimination
 from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.tall import Sample, input_epsilon
-from lowdim.passes.sweep import require_memory
-from lowdim.selection.products import Products, held_bytes
+from lowdim.passes.sweep import Blocks, Cost, plan_sweep, require_memory, sweep
+from lowdim.selection.products import Products, plan_products
 from lowdim.sources.shard import Array
 
 # The share of a column's sum of squares that float64 products can tell from nothing.
@@ -27,20 +32,46 @@ class Gram(abc.ABC):
     """Constant columns have rows of zeros."""
 
     target: Array  # the last row
+    # As shares of the squares of the user's target: those of this one, and the least to be trusted.
+    unit, resolution = 1.0, RESOLUTION
 
     def __init__(self, weight: float, mean: Array, norms: Array, epsilon: float) -> None:
         self.weight, self.mean, self.norms, self.p = weight, mean, norms, len(mean) - 1
         self.scales = np.divide(1, norms, out=np.zeros(len(norms)), where=norms > 0)
         # What rounding the input to its dtype could have added to a dependent column.
-        stored = epsilon**2 * (1 + weight * (mean * self.scales) ** 2)
-        self.floors = RESOLUTION + np.minimum(stored, 1e-3)
+        self._stored = epsilon**2 * (1 + weight * (mean * self.scales) ** 2)
+        self.floors = RESOLUTION + np.minimum(self._stored, 1e-3)
 
     @abc.abstractmethod
-    def row(self, column: int, promise: Callable[[], Array], in_use: Collection[int]) -> Array:
+    def row(self, column: int, promise: Callable[[], Array], in_use: Array) -> Array:
         """`promise()` scores the columns whose rows may be wanted next."""
+
+    @abc.abstractmethod
+    def _residual(self, columns: Array, slopes: Array) -> Array | None:
+        """The products of a model's residual with all columns, and with itself."""
 
     def check_room(self, size: int) -> None:
         """Refuse a model of so many columns if it cannot fit the budget."""
+        require_memory(self._table_bytes(size), f"A model of {size} from {self.p:,} columns")
+
+    def _table_bytes(self, size: int) -> int:
+        return 8 * size * (2 * self.p + 2 + size)
+
+    def sharpened(self, columns: Array, slopes: Array) -> Self | None:
+        """A copy whose target is the residual of a near-perfect model, if that can be found.
+
+        For models that contain this one the RSS is the same, times `unit`, but does not cancel.
+        """
+        if (products := self._residual(columns, slopes)) is None:
+            return None
+        finer = copy.copy(self)
+        rounding = min(16 * (slopes**2 @ self._stored[columns] + self._stored[-1]), RESOLUTION)
+        finer.unit = products[-1] if products[-1] > rounding else 0.0
+        finer.resolution = max(RESOLUTION * finer.unit, rounding)
+        finer.target = np.zeros(self.p + 1)
+        if finer.unit:
+            finer.target = np.append(products[:-1] / np.sqrt(finer.unit), 1.0)
+        return finer
 
     def in_data_units(self, columns: Array, slopes: Array) -> tuple[Array, float]:
         """A model's coefficients and intercept."""
@@ -51,13 +82,29 @@ class Gram(abc.ABC):
 class WholeGram(Gram):
     def __init__(self, sample: Sample, epsilon: float) -> None:
         super().__init__(sample.weight, sample.mean, np.sqrt(sample.scatter.diagonal()), epsilon)
-        self.matrix = sample.scatter * self.scales
-        self.matrix *= self.scales[:, None]
-        np.fill_diagonal(self.matrix, self.norms > 0)
-        self.target = self.matrix[-1]
+        self._sample = sample
+        matrix = sample.scatter * self.scales
+        matrix *= self.scales[:, None]
+        np.fill_diagonal(matrix, self.norms > 0)
+        self.matrix, self.target = matrix[:-1, :-1], matrix[-1]
 
-    def row(self, column: int, promise: Callable[[], Array], in_use: Collection[int]) -> Array:
+    def row(self, column: int, promise: Callable[[], Array], in_use: Array) -> Array:
         return self.matrix[column]
+
+    def with_target(self) -> Array:
+        return np.block([[self.matrix, self.target[:-1, None]], [self.target]])
+
+    def _residual(self, columns: Array, slopes: Array) -> Array | None:
+        self._sample.require_exact()
+        if not self._sample.is_exact:
+            return None
+        table = np.empty((2, self.p + 2, self.p + 1))
+        elimination.fill_table(self._sample._moments.array, np.empty(0), table)
+        for column in columns:
+            elimination.eliminate(table, column)
+        products = table[0, :-1, -1] * self.scales * self.scales[-1]
+        products[columns] = 0
+        return products
 
 
 class LazyGram(Gram):
@@ -66,42 +113,62 @@ class LazyGram(Gram):
     def __init__(self, data: Dataset, weights: Array) -> None:
         if not weights.any():
             raise ValueError("the sample weights must not all be zero")
-        self._data, self._row_bytes = data, 8 * (data.p + 1)
+        self._data, self._weights, self.p = data, weights, data.p
+        # A quarter of the budget is for rows, and a quarter for the search's table.
+        self._room = settings().memory // 4 // (8 * data.p)
+        batch = _BATCH_IN_MEMORY if data.X.in_memory else _BATCH_ON_DISK
+        self._batch = max(min(batch, self._room // 8, data.p), 1)
+        self._rows: dict[int, Array] = {}
         self.check_room(1)
+        plan_products(data.X, self._batch, settings().memory // 2)
         y, weight = data.targets[:, 0], float(weights.sum())
         origin = y[weights.argmax()]
         offset = weights @ (y - origin) / weight
         y = y - origin - offset
         norm = np.sqrt(weights @ y**2)
-        self._products = Products(
-            data.X, None if (weights == 1).all() else weights, y / (norm or 1)
-        )
-        data.n_passes += self._products.n_passes
-        mean = np.append(self._products.mean, origin + offset)
-        super().__init__(weight, mean, np.append(self._products.norms, norm), input_epsilon(data))
-        self.target = np.append(self._products.with_target, float(norm > 0))
-        self._rows: dict[int, Array] = {}
+        self._y = y / (norm or 1)
+        self._products = products = self._products_with(self._y)
+        mean = np.append(products.mean, origin + offset)
+        super().__init__(weight, mean, np.append(products.norms, norm), input_epsilon(data))
+        self.target = np.append(products.with_target, float(norm > 0))
+
+    def _products_with(self, target: Array) -> Products:
+        weights = None if (self._weights == 1).all() else self._weights
+        products = Products(self._data.X, settings().memory // 2, weights, target)
+        self._data.n_passes += products.n_passes
+        return products
+
+    def _table_bytes(self, size: int) -> int:
+        return 4 * super()._table_bytes(size + 2)
 
     def forget_rows(self) -> None:
         self._rows.clear()
 
-    def check_room(self, size: int) -> None:
-        # Half of what may be held is for the search's table, and half for rows.
-        job = f"A model of {size} from {self._data.p:,} columns"
-        require_memory(4 * (size + 24) * self._row_bytes + 32 * size**2, job)
-
-    def row(self, column: int, promise: Callable[[], Array], in_use: Collection[int]) -> Array:
+    def row(self, column: int, promise: Callable[[], Array], in_use: Array) -> Array:
         if column not in self._rows:
-            room = held_bytes() // 2 // self._row_bytes
-            batch = _BATCH_IN_MEMORY if self._data.X.in_memory else _BATCH_ON_DISK
-            batch = max(min(batch, room // 4, room - len(in_use), self.p), 1)
-            spare = [j for j in self._rows if j not in in_use]
-            for j in spare[: max(len(self._rows) + batch - room, 0)]:
+            batch = max(min(self._batch, self._room - len(in_use)), 1)
+            excess = max(len(self._rows) + batch - self._room, 0)
+            for j in list(itertools.islice((j for j in self._rows if j not in in_use), excess)):
                 del self._rows[j]
             scores = promise()
             scores[list(self._rows)], scores[column] = -1, np.inf
             chosen = np.sort(np.argpartition(-scores, batch - 1)[:batch])
             self._data.n_passes += 1
             for j, row in zip(chosen.tolist(), self._products.correlations(chosen), strict=True):
-                self._rows.setdefault(j, np.append(row, self.target[j]))
+                self._rows.setdefault(j, row.copy())
         return self._rows[column]
+
+    def _residual(self, columns: Array, slopes: Array) -> Array:
+        source, weights = self._data.X.select(columns), self._weights
+        mean, coef = self.mean[columns], slopes * self.scales[columns]
+
+        def lane(blocks: Blocks) -> list[Array]:
+            with np.errstate(all="ignore"):  # rows of no weight may hold anything
+                return [(rows - mean) @ coef for _, rows in blocks]
+
+        plan = plan_sweep(source, Cost(len(coef), row_bytes=8 * len(coef)), "A residual")
+        self._data.n_passes += 1
+        fitted = np.concatenate(list(itertools.chain(*sweep(source, plan, lane, "residuals"))))
+        residual = np.where(weights > 0, self._y - fitted, 0)
+        residual -= weights @ residual / self.weight
+        return np.append(self._products_with(residual).with_target, weights @ residual**2)

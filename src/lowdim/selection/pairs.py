@@ -5,13 +5,12 @@ import abc
 import numpy as np
 
 from lowdim._config import settings
-from lowdim.passes.affine import FLOAT32, working_dtype
+from lowdim.passes.affine import FLOAT32
 from lowdim.passes.moments import Method, gather_moments, moments_bytes, plan_moments
-from lowdim.passes.sweep import NotRepresentable, require_memory
-from lowdim.selection.products import Products
+from lowdim.passes.sweep import NotRepresentable
+from lowdim.selection.products import Products, plan_products
 from lowdim.sources import Source
-from lowdim.sources.shard import Array
-from lowdim.sources.source import sparse_matrix
+from lowdim.sources.shard import Array, Columns, working_dtype
 
 # Bounds the error of a correlation from float32 tiles, even if a few rows make up the whole sum.
 _SINGLE_ERROR = 4e-5
@@ -19,6 +18,7 @@ _SINGLE_ERROR = 4e-5
 _MOST_OFFSET = 100
 _SINGLE_WORK = 2e8  # less is instant in either precision
 _HEAD_ROWS = 64
+_LONGEST_PANEL = 1024  # more rows multiply no faster, and delay Ctrl-C
 
 
 class Correlations(abc.ABC):
@@ -27,13 +27,13 @@ class Correlations(abc.ABC):
     n_passes: int
 
     @abc.abstractmethod
-    def sizes(self, chosen: Array, others: Array | slice) -> Array:
+    def sizes(self, chosen: Array, others: Columns) -> Array:
         """The absolute correlations of some columns with others; 0 for a constant column."""
 
 
 def correlations_of(source: Source, threshold: float) -> Correlations:
     n, p = source.shape
-    is_sparse_and_wide = p > 500 and sparse_matrix(source) is not None
+    is_sparse_and_wide = p > 500 and source.is_sparse and 50 * source.entries() < n * p
     fits = 5 * moments_bytes(p) + 8000 * p + 2**23 <= settings().memory
     if p <= 64 or (fits and not is_sparse_and_wide and p < 16 * n):
         return _Whole(source, threshold)
@@ -42,15 +42,17 @@ def correlations_of(source: Source, threshold: float) -> Correlations:
 
 class _ByPanels(Correlations):
     def __init__(self, source: Source) -> None:
-        p = source.shape[1]
-        require_memory(512 * p, f"The correlations of {p:,} columns")
-        self._products = Products(source)
+        p, memory = source.shape[1], settings().memory
+        # Each thread holds two panels or, if sparse, four; the caller holds two more.
+        panels = 2 + (4 if source.is_sparse else 2) * settings().thread_count()
+        self.panel = min(max(memory // 3 // (8 * p * panels), 1), _LONGEST_PANEL)
+        held = 16 * p * (self.panel + 8)
+        plan_products(source, self.panel, held)
+        self._products = Products(source, held)
         self.norms = self._products.norms
-        # Each thread holds two panels, in the half of the budget that a pass may use.
-        self.panel = max(settings().memory // (64 * p * settings().thread_count()), 1)
         self.n_passes = self._products.n_passes
 
-    def sizes(self, chosen: Array, others: Array | slice) -> Array:
+    def sizes(self, chosen: Array, others: Columns) -> Array:
         self.n_passes += 1
         result = self._products.correlations(chosen, others)
         return np.abs(result, out=result)
@@ -66,7 +68,7 @@ class _Whole(Correlations):
         if not (pays and self._try_single(source, threshold)):
             self._matrix, self.norms, _ = self._gather(source, Method())
 
-    def sizes(self, chosen: Array, others: Array | slice) -> Array:
+    def sizes(self, chosen: Array, others: Columns) -> Array:
         return self._matrix[chosen][:, others]
 
     def _gather(self, source: Source, method: Method, held: int = 0) -> tuple[Array, Array, Array]:

@@ -1,25 +1,42 @@
 """Correlations of a few columns with all the others, for data too wide for a p x p matrix."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from lowdim._config import settings
-from lowdim.passes.sweep import Blocks, Cost, blame_block, plan_sweep, sweep
+from lowdim.passes.sweep import Blocks, Cost, Plan, blame_block, plan_sweep, sweep
 from lowdim.passes.threads import blas_threads
 from lowdim.sources import Source
-from lowdim.sources.shard import Array, pick
-from lowdim.sources.source import sparse_matrix
+from lowdim.sources.shard import Array, Columns, pick
 
 _TILE = 256
-_TILE_BYTES = 8 * _TILE**2
+# Two tiles, and what BLAS packs for a product.
+_LANE_BYTES = 16 * _TILE**2 + 2**20
+_VECTORS = 16  # of p numbers, that describe the columns
 # A shift this many deviations from the mean costs two digits of a product, or four of a square.
 _FAR = 100
 
 
+def plan_products(source: Source, count: int, held_bytes: int) -> Plan:
+    """Plan a pass for the correlations of `count` columns, or refuse it."""
+    n, p = source.shape
+    if source.is_sparse:
+        entries = int(source.entries() / max(n, 1)) + 1
+        lane_bytes, row_bytes = 32 * count * p, 3 * source.row_bytes(sparse=True)
+        cost = Cost(16 * entries * min(count, entries), lane_bytes, row_bytes, sparse=True)
+    else:
+        cost = Cost(count * p, 16 * count * p + _LANE_BYTES, row_bytes=24 * count + 4 * p + 32)
+    # Each block ends with a visit to all the sums.
+    cost = cost._replace(shared_bytes=held_bytes + 8 * _VECTORS * p, block_rows=2 * _TILE)
+    return plan_sweep(source, cost, f"A pass over the correlations of {p:,} columns")
+
+
 class Products:
     """The columns of a source, centred and scaled to unit length. Creating it reads the source.
+
+    The caller may hold `held_bytes` meanwhile.
 
     Attributes
     ----------
@@ -30,48 +47,96 @@ class Products:
     """
 
     def __init__(
-        self, source: Source, weights: Array | None = None, target: Array | None = None
+        self,
+        source: Source,
+        held_bytes: int,
+        weights: Array | None = None,
+        target: Array | None = None,
     ) -> None:
-        self._source, self._weights, self.n_passes = source, weights, 0
+        self._source, self._held_bytes, self._weights = source, held_bytes, weights
         self._total = len(source) if weights is None else weights.sum()
         self._has_gaps = weights is not None and not weights.all()
-        self._sparse = sparse_matrix(source)
-        shift = self._first_shift() if self._sparse is None else self._prepare_sparse()
-        for _ in range(2):
-            sums, squares, products = self._sums(shift, target)
-            spread = squares - sums**2 / self._total
-            self.mean = shift = shift + sums / self._total
-            if (spread * _FAR**2 >= squares).all():
+        self._shift, self.n_passes = self._first_shift(), 0
+        while True:
+            sums, squares, products = self._sums(target)
+            self._offset = sums / self._total
+            self.mean, spread = self._shift + self._offset, squares - sums * self._offset
+            cancels = spread * _FAR**2 < squares
+            if self.n_passes == 2 or not cancels.any():
                 break
+            self._shift[cancels] = self.mean[cancels]
         self.norms = np.sqrt(np.where(spread > 1e-13 * squares, spread, 0))
-        self._scales = np.divide(1, self.norms, out=np.zeros(len(shift)), where=self.norms > 0)
+        self._scales = np.divide(1, self.norms, out=np.zeros(len(sums)), where=self.norms > 0)
         self.with_target = products * self._scales
-        self._is_far = abs(self.mean) * self._scales * np.sqrt(self._total) > _FAR
+        self._is_far = (abs(self.mean) * self._scales).max() * np.sqrt(self._total) > _FAR
 
-    def correlations(self, chosen: Array, others: Array | slice = slice(None)) -> Array:
+    def correlations(self, chosen: Array, others: Columns = slice(None)) -> Array:
         """Of the `chosen` columns, as rows, with the `others`. One pass."""
-        self.n_passes += 1
-        if self._sparse is not None:
-            result = self._sparse_products(chosen, others)
-        else:
-            result = self._dense_products(chosen, others)
+        if not isinstance(others, slice) and 4 * len(others) > len(self.mean):
+            return self.correlations(chosen)[:, others]  # cheaper than gathering them
+        shape = len(chosen), len(self.mean[others])
+        add = self._add_sparse if self._source.is_sparse else self._add_dense
+
+        def lane(blocks: Blocks) -> Array:
+            total = np.zeros(shape)
+            for first, rows in blocks:
+                add(total, rows, self._shares(first, rows.shape[0]), chosen, others)
+            return total
+
+        result = self._sweep(lane, len(chosen), "correlations")
+        if self._source.is_sparse:
+            result -= np.outer(self._total * self._offset[chosen], self._offset[others])
         result *= self._scales[chosen, None]
         result *= self._scales[others]
         return result
 
+    def _sweep(self, lane: Any, count: int, label: str) -> Array:
+        self.n_passes += 1
+        plan = plan_products(self._source, count, self._held_bytes)
+        with blas_threads(1):
+            total, *parts = sweep(self._source, plan, lane, label)
+        for part in parts:
+            total += part
+        return total
+
     def _first_shift(self) -> Array:
         """The median of three rows is near the mean, though one of them may be an outlier."""
-        kept = range(len(self._source)) if self._weights is None else self._weights.nonzero()[0]
-        rows = [self._source.read(kept[i], 1)[0] for i in (0, len(kept) // 2, -1)]
-        return np.nan_to_num(np.sort(rows, axis=0)[1], posinf=0, neginf=0)
+        kept: Any = (
+            range(len(self._source)) if self._weights is None else self._weights.nonzero()[0]
+        )
+        rows = np.sort([self._source.read(kept[i], 1)[0] for i in (0, len(kept) // 2, -1)], axis=0)
+        if self._source.is_sparse:  # a shift fills its column in
+            rows[1] *= rows.all(axis=0)
+        return np.nan_to_num(rows[1], posinf=0, neginf=0)
 
     def _shares(self, first: int, count: int) -> Array:
         return np.ones(count) if self._weights is None else self._weights[first : first + count]
 
-    def _tiles(
-        self, rows: Array, shares: Array, shift: Array
-    ) -> Iterator[tuple[slice, slice, Array]]:
+    def _sums(self, target: Array | None) -> Array:
+        """The weighted sums of x - shift, of its square, and of its product with the target."""
+
+        def lane(blocks: Blocks) -> Array:
+            sums = np.zeros((3, len(self._shift)))
+            for first, rows in blocks:
+                shares = self._shares(first, rows.shape[0])
+                values = 0 if target is None else target[first : first + len(shares)]
+                factors = np.array([shares, shares * values])
+                with np.errstate(all="ignore"):
+                    for down, across, tile in self._tiles(rows, shares, self._shift):
+                        sums[::2, across] += factors[:, down] @ tile
+                        tile *= tile
+                        sums[1, across] += shares[down] @ tile
+                if not np.isfinite(sums).all():
+                    blame_block(self._source, first, rows, shares)
+            return sums
+
+        return self._sweep(lane, 3, "variances")
+
+    def _tiles(self, rows: Any, shares: Array, shift: Array) -> Iterator[tuple[slice, slice, Any]]:
         """`rows - shift` in pieces that fit the cache, with zeros in rows of no weight."""
+        if self._source.is_sparse:
+            yield slice(None), slice(None), self._shifted_sparse(rows, shares)
+            return
         width = _TILE**2 // min(len(rows), _TILE)
         for left in range(0, rows.shape[1], width):
             for top in range(0, len(rows), _TILE):
@@ -81,102 +146,36 @@ class Products:
                     tile[shares[down] == 0] = 0
                 yield down, across, tile
 
-    def _sums(self, shift: Array, target: Array | None) -> Array:
-        """The weighted sums of x - shift, of its square, and of its product with the target."""
-        self.n_passes += 1
-        source, p = self._source, len(shift)
-        if self._sparse is not None:
-            return self._sparse_sums(shift, target)
+    def _shifted_sparse(self, rows: Any, shares: Array) -> Any:
+        shifted = rows.astype(np.float64)
+        if self._has_gaps:
+            shifted.data[np.repeat(shares == 0, np.diff(shifted.indptr))] = 0
+        if self._shift.any():
+            ones = scipy.sparse.csr_array(np.ones((len(shares), 1)))
+            shifted = shifted - ones @ scipy.sparse.csr_array(self._shift[None])
+        return shifted
 
-        def lane(blocks: Blocks) -> Array:
-            sums = np.zeros((3, p))
-            for first, rows in blocks:
-                shares = self._shares(first, len(rows))
-                values = 0 if target is None else target[first : first + len(rows)]
-                factors = np.array([shares, shares * values])
-                with np.errstate(all="ignore"):
-                    for down, across, tile in self._tiles(rows, shares, shift):
-                        sums[::2, across] += factors[:, down] @ tile
-                        sums[1, across] += shares[down] @ np.square(tile, out=tile)
-                if not np.isfinite(sums).all():
-                    blame_block(source, first, rows, shares)
-            return sums
+    def _add_sparse(
+        self, total: Array, rows: Any, shares: Array, chosen: Array, others: Columns
+    ) -> None:
+        shifted = self._shifted_sparse(rows, shares)
+        few = (shifted[:, chosen] * shares[:, None]).T.tocsr()
+        total += (few @ shifted)[:, others].toarray()
 
-        cost = Cost(3 * p, 32 * p + 3 * _TILE_BYTES, row_bytes=32, shared_bytes=128 * p)
-        with blas_threads(1):
-            plan = plan_sweep(source, cost, f"The variances of {p:,} columns")
-            return np.sum(sweep(source, plan, lane, "variances"), axis=0)
-
-    def _dense_products(self, chosen: Array, others: Array | slice) -> Array:
-        source, mean = self._source, self.mean[others]
-        shape = len(chosen), len(mean)
-        as_stored = source.dtype == np.float64 and not (self._has_gaps or self._is_far.any())
-
-        def lane(blocks: Blocks) -> Array:
-            total = np.zeros(shape)
-            for first, block in blocks:
-                shares, rows = self._shares(first, len(block)), pick(block, others)
-                centred = pick(block, chosen) - self.mean[chosen]
-                if self._weights is not None:
-                    centred[shares == 0] = 0
-                    centred *= shares[:, None]
-                if as_stored and rows.itemsize in rows.strides:
-                    total += centred.T @ rows
-                    total -= np.outer(centred.sum(axis=0), mean)
-                else:
-                    for down, across, tile in self._tiles(rows, shares, mean):
-                        total[:, across] += centred[down].T @ tile
-            return total
-
-        gathered = 2 * len(chosen) + (0 if isinstance(others, slice) else 2 * len(mean))
-        cost = Cost(
-            row_work=shape[0] * shape[1],
-            lane_bytes=16 * shape[0] * shape[1] + 3 * _TILE_BYTES,
-            row_bytes=8 * gathered + 16,
-            shared_bytes=held_bytes(),
-            block_rows=2 * _TILE,  # each block ends with a visit to all the sums
-        )
-        with blas_threads(1):
-            plan = plan_sweep(source, cost, f"The correlations of {source.shape[1]:,} columns")
-            total, *parts = sweep(source, plan, lane, "correlations")
-        for part in parts:
-            total += part
-        return total
-
-    def _prepare_sparse(self) -> Array:
-        """Take a clean copy by columns, and return a shift that is exact for constant columns."""
-        X = scipy.sparse.csc_array(self._sparse, dtype=np.float64, copy=True)
-        X.sum_duplicates()
-        shares = self._shares(0, X.shape[0])
-        X.data[shares[X.indices] == 0] = 0
-        X.eliminate_zeros()
-        if not abs(X.data).max(initial=0) < 1e150:
-            row = int(X.indices[np.argmax(np.nan_to_num(abs(X.data), nan=np.inf))])
-            blame_block(self._source, row, X[[row]].toarray())
-        self._sparse = X
-        self._is_full = np.diff(X.indptr) == np.count_nonzero(shares)
-        return np.where(self._is_full, X[[int(shares.argmax())]].toarray()[0], 0)
-
-    def _sparse_sums(self, shift: Array, target: Array | None) -> Array:
-        """Shifts the stored copy's full columns. In the others, zeros keep the mean small."""
-        X, shares = self._sparse, self._shares(0, len(self._source))
-        taken = getattr(self, "_taken", 0.0)
-        self._taken = np.where(self._is_full, shift, 0)
-        X.data -= np.repeat(self._taken - taken, np.diff(X.indptr))
-        rest, sums = shift - self._taken, shares @ X
-        squares = shares @ X.power(2) - rest * (2 * sums - rest * self._total)
-        products = np.zeros(len(shift)) if target is None else (shares * target) @ X
-        return np.array([sums - rest * self._total, squares, products])
-
-    def _sparse_products(self, chosen: Array, others: Array | slice) -> Array:
-        X, shares = self._sparse, self._shares(0, len(self._source))
-        few, mean = X[:, chosen], (shares @ X) / self._total
-        few.data *= shares[few.indices]
-        result = (X.T @ few).T[:, others].toarray()
-        result -= np.outer(self._total * mean[chosen], mean[others])
-        return result
-
-
-def held_bytes() -> int:
-    """What a caller of `Products.correlations` may hold meanwhile."""
-    return settings().memory // 2
+    def _add_dense(
+        self, total: Array, block: Array, shares: Array, chosen: Array, others: Columns
+    ) -> None:
+        """One side is centred exactly, so the other need only be near its mean."""
+        rows, centred = pick(block, others), pick(block, chosen) - self._shift[chosen]
+        centred -= self._offset[chosen]
+        if self._weights is not None:
+            centred[shares == 0] = 0
+            centred *= shares[:, None]
+        suits_blas = rows.dtype == np.float64 and rows.itemsize in rows.strides
+        if suits_blas and not (self._has_gaps or self._is_far):
+            for left in range(0, rows.shape[1], 4 * _TILE):
+                across = slice(left, left + 4 * _TILE)
+                total[:, across] += centred.T @ rows[:, across]
+        else:
+            for down, across, tile in self._tiles(rows, shares, self._shift[others]):
+                total[:, across] += centred[down].T @ tile

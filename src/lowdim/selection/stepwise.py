@@ -30,11 +30,9 @@ class Walk:
 
     def __init__(self, gram: Gram, keep: Sequence[int]) -> None:
         self.gram, self._k, self._inflation = gram, 0, 1.0
-        self._left, self._shared = np.empty((2, gram.p + 1))
-        self._slopes, self._inverse = np.empty((0, gram.p + 1)), np.empty((0, 0))
-        self._members = np.empty(0, np.intp)
+        self._table = moves.new_table(0, gram.floors)
         self._returns: set[frozenset[int]] = set()  # so that rounding cannot cause a cycle
-        self._reserve(len(keep) + 1)
+        self.reserve(len(keep))
         self._restart(keep)
         self.n_forced = self._k
         self.best: list[Subset] = [self.current()]
@@ -45,10 +43,14 @@ class Walk:
 
     @property
     def rss(self) -> float:
-        return float(self._left[-1])
+        return float(self._table.left[-1])
+
+    @property
+    def _members(self) -> Array:
+        return self._table.members[: self._k]
 
     def current(self) -> Subset:
-        return Subset(self._members[: self._k].copy(), self._slopes[: self._k, -1].copy(), self.rss)
+        return Subset(self._members.copy(), self._table.slopes[: self._k, -1].copy(), self.rss)
 
     def forward(self, largest: int, swaps: bool) -> None:
         """Go on until the path has `largest` columns, or no independent column is left.
@@ -56,7 +58,7 @@ class Walk:
         With `swaps`, each addition is followed by the best swaps, and by drops where they give a
         better model than the path had at that size.
         """
-        self._reserve(self.n_forced + largest)
+        self.reserve(self.n_forced + largest)
         while self.size < largest:
             entrant = moves.best_entrant(self._table, self._k, tie(self.rss))
             if entrant < 0:
@@ -71,7 +73,7 @@ class Walk:
 
     def fill(self) -> None:
         """Add every column that does not depend on those before it."""
-        self._reserve(self.gram.p)
+        self.reserve(self.gram.p)
         for column in range(self.gram.p):
             self.add(column)
 
@@ -84,11 +86,10 @@ class Walk:
         self.best = path[::-1]
 
     def add(self, column: int) -> bool:
-        """Add a column, unless it depends on the model's."""
+        """Add a column, unless it depends on the model's. There must be room for it."""
         if not moves.is_independent(self._table, self._k, column, -1):
             return False
-        self._reserve(self._k + 1)
-        products = self.gram.row(column, self._promise, self._members[: self._k])
+        products = self.gram.row(column, self._promise, self._members)
         moves.add_column(self._table, self._k, column, products)
         self._k += 1
         return True
@@ -98,7 +99,7 @@ class Walk:
         moves.drop_member(self._table, self._k, position)
         self._k -= 1
         if self._inflation > _MOST_LOSS * moves.largest_inflation(self._table, self._k):
-            self._restart(self._members[: self._k].tolist())
+            self._restart(self._members.tolist())
 
     def _swap(self) -> None:
         while self.rss > RESOLUTION:
@@ -116,7 +117,7 @@ class Walk:
         if self.size < 2 or (record := self.best[self.size - 1].rss) <= RESOLUTION:
             return False
         position, cost = moves.cheapest_member(self._table, self.n_forced, self._k, tie(self.rss))
-        rest = np.delete(self._members[: self._k], position)
+        rest = np.delete(self._members, position)
         if self.rss + cost >= record - tie(record) or (key := frozenset(rest)) in self._returns:
             return False
         self._returns.add(key)
@@ -131,7 +132,8 @@ class Walk:
 
     def _restart(self, columns: Sequence[int]) -> None:
         self._k, self._inflation = 0, 1.0
-        self._left[:], self._shared[:] = self.gram.norms > 0, self.gram.target
+        self._table.left[:], self._table.shared[:] = self.gram.norms > 0, self.gram.target
+        self._table.left[-1] = self._table.shared[-1]
         self._waiting = list(columns)
         for column in columns:
             self.add(column)
@@ -139,19 +141,16 @@ class Walk:
 
     def _promise(self) -> Array:
         """What each column would gain if it were added now."""
-        left, shared = self._left[:-1], self._shared[:-1]
+        left, shared = self._table.left[:-1], self._table.shared[:-1]
         gains = shared**2 / np.where(left > self.gram.floors[:-1], left, np.inf)
         gains[self._waiting] = 2.0
         return gains
 
-    def _reserve(self, count: int) -> None:
-        if count <= len(self._members):
+    def reserve(self, count: int) -> None:
+        """Make room for so many columns in all."""
+        if count < len(self._table.members):
             return
         self.gram.check_room(count)
-        k, old = self._k, (self._slopes, self._inverse, self._members)
-        self._slopes, self._inverse = np.zeros((count, self.gram.p + 1)), np.zeros((count, count))
-        self._members = np.zeros(count, np.intp)
-        self._slopes[:k], self._members[:k] = old[0][:k], old[2][:k]
-        self._inverse[:k, :k] = old[1][:k, :k]
-        residuals = self._left, self._shared, self.gram.floors
-        self._table = self._slopes, self._inverse, *residuals, self._members
+        old, self._table = self._table, moves.new_table(count + 1, self.gram.floors)
+        for before, after in zip(old[:-1], self._table[:-1], strict=True):
+            after[tuple(map(slice, before.shape))] = before

@@ -70,7 +70,7 @@ class Trials:
             gram = WholeGram(train, statistics.epsilon)
             offset = (test.mean - train.mean) * np.sqrt(test.weight)
             scales = np.append(gram.scales[:-1], gram.scales[-1] or 1.0)
-            trains.append(gram.matrix)
+            trains.append(gram.with_target())
             tests.append((test.scatter + np.outer(offset, offset)) * np.outer(scales, scales))
             floors.append(gram.floors)
             units.append(scales[-1] ** -2 / test.weight)

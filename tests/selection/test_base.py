@@ -1,0 +1,139 @@
+"""What both selectors do: scikit-learn's protocol, outputs, saving and the memory budget."""
+
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.utils import estimator_checks
+
+import lowdim
+from lowdim import CorrelationFilter, SubsetSelector
+from tests.reference import ROOT, regression, sample
+
+X, y = regression(60, 6, 0.9)
+FRAME = pd.DataFrame(X, columns=list("abcdeé"))
+BOTH = [SubsetSelector(n_features=2), CorrelationFilter(0.8)]
+# The rows that the files in `saved` were fitted to. The last column is the subset's target.
+ROWS = np.array([[1, 1, 4], [2.5, 2, 0], [3, 3.3, 7], [4.2, 4.3, 1], [5.5, 6, 2]])
+
+
+@pytest.mark.filterwarnings("ignore:Estimator .* does not inherit")
+@pytest.mark.parametrize(
+    "model", [SubsetSelector(), SubsetSelector("best", n_features=1), CorrelationFilter()], ids=repr
+)
+def test_check_estimator(model):
+    results = estimator_checks.check_estimator(model, on_skip=None)
+    assert sum(result["status"] == "passed" for result in results) > 40
+
+
+@pytest.mark.parametrize("model", BOTH, ids=repr)
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_dataframe_column_names_consistency",
+        "check_get_feature_names_out_error",
+        "check_transformer_get_feature_names_out",
+        "check_transformer_get_feature_names_out_pandas",
+        "check_set_output_transform",
+        "check_set_output_transform_pandas",
+        "check_set_output_transform_polars",
+        "check_global_output_transform_pandas",
+    ],
+)
+def test_names_and_containers(model, check):
+    getattr(estimator_checks, check)(type(model).__name__, model)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "i8", "u1", "?"])
+def test_values_and_dtypes_are_kept(tmp_path, dtype):
+    model, rows = CorrelationFilter(0.8).fit(X), sample(50, 6, dtype)
+    rows[0] = 2**62 + 1 if dtype == "i8" else 1
+    expected = rows[:, model.support_]
+    np.save(tmp_path / "rows.npy", rows)
+    for out in (None, tmp_path / "out.npy", np.empty_like(expected)):
+        assert_array_equal(model.transform(tmp_path / "rows.npy", out=out), expected, strict=True)
+
+
+def test_frames_and_sparse_matrices_keep_their_form():
+    model, frame = CorrelationFilter(0.8, keep="a"), FRAME.assign(a=np.arange(60) + 2**62 + 1)[::-1]
+    kept = model.set_output(transform="pandas").fit_transform(frame)
+    pd.testing.assert_frame_equal(kept, frame.loc[:, model.support_])
+    sparse = model.set_output(transform="default").transform(scipy.sparse.csr_array(X))
+    assert_array_equal(sparse.toarray(), X[:, model.support_])
+
+
+@pytest.mark.parametrize("model", BOTH, ids=repr)
+def test_outputs_lose_nothing(tmp_path, model):
+    np.save(path := tmp_path / "X.npy", X)
+    model = clone(model)
+    with pytest.raises(ValueError, match="also an input"):
+        model.fit_transform(path, y, out=path)
+    assert not hasattr(model, "support_")
+    kept = model.fit_transform(path, y, out=tmp_path / "kept.npy")
+    assert_array_equal(kept, X[:, model.support_])
+    with pytest.raises(ValueError, match="cannot hold float64"):
+        model.transform(X, out=np.empty(kept.shape, "f4"))
+    with pytest.raises(ValueError, match="also an input"):
+        model.save(path)
+
+
+@pytest.mark.parametrize("data", [X, FRAME], ids=["array", "frame"])
+def test_models_come_back_whole(tmp_path, data):
+    def reloaded(model):
+        model.fit(data, y).save(tmp_path / "model.npz")
+        loaded = lowdim.load(tmp_path / "model.npz")
+        assert_array_equal(loaded.transform(data), model.transform(data))
+        assert_array_equal(loaded.get_feature_names_out(), model.get_feature_names_out())
+        return model, loaded
+
+    model, loaded = reloaded(SubsetSelector("best", criterion="cv", keep=(1,)))
+    pd.testing.assert_frame_equal(pd.DataFrame(loaded.path_), pd.DataFrame(model.path_))
+    assert_array_equal(loaded.predict(data), model.predict(data))
+    assert (loaded.optimal_, loaded.criterion_) == (True, "cv")
+    model, loaded = reloaded(CorrelationFilter(0.8, keep=np.array([1])))
+    assert loaded.dropped_for_ == model.dropped_for_ != {}
+
+
+def test_files_in_format_1_still_open():
+    subset = lowdim.load(ROOT / "tests/saved/SubsetSelector-1.npz")
+    fresh = SubsetSelector("best", n_features=1, max_features=2).fit(ROWS, -1)
+    assert subset.get_params() == fresh.get_params()
+    pd.testing.assert_frame_equal(pd.DataFrame(subset.path_), pd.DataFrame(fresh.path_))
+    assert_allclose(subset.predict(ROWS), fresh.predict(ROWS))
+    duplicates = lowdim.load(ROOT / "tests/saved/CorrelationFilter-1.npz")
+    assert duplicates.dropped_for_ == {0: 1}
+    assert_array_equal(duplicates.transform(ROWS), ROWS[:, 1:])
+
+
+MEMORY_SCRIPT = """
+    import lowdim
+
+    def job(name):
+        with lowdim.config(memory="24MiB", threads=4):
+            lowdim.CorrelationFilter(0.4).fit_transform(name, out="filtered.npy")
+            model = lowdim.SubsetSelector(criterion="cv", cv=2, max_features=8)
+            model.fit_transform(name, 0, out="chosen.npy")
+
+    def status(field):
+        return next(int(line.split()[1]) for line in open("/proc/self/status") if field in line)
+
+    job("small.npy")
+    with open("/proc/self/clear_refs", "w") as peak:
+        peak.write("5")
+    idle = status("VmRSS")
+    job("large.npy")
+    print((status("VmHWM") - idle) / 1024)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.parametrize(("repeats", "p"), [(600, 60), (4, 3000)], ids=["tall", "wide"])
+def test_files_stay_within_the_budget(python, tmp_path, repeats, p):
+    rows = sample(500, p, "f4")
+    np.save(tmp_path / "small.npy", np.tile(rows[:, :800], (repeats // 4, 1)))
+    np.save(tmp_path / "large.npy", np.tile(rows, (repeats, 1)))
+    assert float(python(MEMORY_SCRIPT)) <= 24
