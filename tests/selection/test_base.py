@@ -1,11 +1,13 @@
 """What both selectors do: scikit-learn's protocol, outputs, saving and the memory budget."""
 
+import re
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.utils import estimator_checks
@@ -34,7 +36,6 @@ def test_check_estimator(model):
 @pytest.mark.parametrize(
     "check",
     [
-        "check_dataframe_column_names_consistency",
         "check_get_feature_names_out_error",
         "check_transformer_get_feature_names_out",
         "check_transformer_get_feature_names_out_pandas",
@@ -46,6 +47,45 @@ def test_check_estimator(model):
 )
 def test_names_and_containers(model, check):
     getattr(estimator_checks, check)(type(model).__name__, model)
+
+
+@pytest.mark.parametrize("model", BOTH, ids=repr)
+def test_columns_are_matched_by_name(model):
+    model = clone(model).set_output(transform="pandas").fit(FRAME, y)
+    shuffled = FRAME.assign(note="text").iloc[:, ::-1]
+    pd.testing.assert_frame_equal(model.transform(shuffled), FRAME.loc[:, model.support_])
+    with pytest.raises(ValueError, match="yet now missing:\n- b"):
+        model.transform(FRAME.drop(columns="b"))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i8"])
+@pytest.mark.parametrize(("ending", "read"), [("csv", pd.read_csv), ("parquet", pd.read_parquet)])
+def test_tables_are_written_with_the_kept_names(tmp_path, dtype, ending, read):
+    frame, out = (1000 * FRAME).astype(dtype), tmp_path / f"kept.{ending}"
+    model = CorrelationFilter(0.8)
+    model.fit_transform(frame, out=out)
+    pd.testing.assert_frame_equal(read(out), frame.loc[:, model.support_])
+    with pytest.raises(ValueError, match="no columns were kept"):
+        SubsetSelector().fit_transform(frame, np.ones(60), out=out)
+
+
+@pytest.mark.parametrize("model", BOTH, ids=repr)
+def test_summaries_name_the_kept_columns(capsys, model):
+    model = clone(model).fit(FRAME, y)
+    model.summary()
+    report, kept = capsys.readouterr().out, model.get_feature_names_out()
+    assert f"kept {len(kept)} of 6 columns" in report
+    assert all(re.search(rf"\b{name}\b", report) for name in kept)
+
+
+def test_the_pictures_show_the_path_and_the_coefficients():
+    model = SubsetSelector("best", criterion="cv").fit(FRAME, y)
+    for key in (None, "cp"):
+        curve, *_, mark = lowdim.plot.subset_criteria(model, key, ax=Figure().subplots()).lines
+        assert_array_equal(curve.get_ydata(), model.path_[key or "cv"])
+        assert mark.get_xdata() == [model.n_features_]
+    ax = lowdim.plot.coefficients(model, ax=Figure().subplots())
+    assert {name.get_text() for name in ax.get_yticklabels()} == {*model.get_feature_names_out()}
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "i8", "u1", "?"])

@@ -102,7 +102,7 @@ def test_bad_input_is_refused():
     for threshold in (-0.1, 95, np.nan, "0.9"):
         with pytest.raises(ValueError, match="threshold must be from 0 to 1"):
             CorrelationFilter(threshold).fit(X)
-    with pytest.raises(ValueError, match="keep has 'a'.*no names"):
+    with pytest.raises(ValueError, match=r"keep has 'a'.*no names"):
         CorrelationFilter(keep=["a"]).fit(X)
     with pytest.raises(MemoryError, match="correlations of 100,000"), lowdim.config(memory="8MiB"):
         CorrelationFilter().fit(np.broadcast_to(1.0, (10, 100_000)))

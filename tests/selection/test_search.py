@@ -185,6 +185,15 @@ def test_a_time_limit_gives_the_best_so_far():
     assert (model.path_["rss"] <= SubsetSelector(n_features=30).fit(X, y).path_["rss"]).all()
 
 
+def test_a_search_too_deep_for_the_budget_is_refused():
+    X, y = regression(300, 150)
+    X[:, 0] = X[:, 1:].sum(axis=1)
+    with lowdim.config(memory="16MiB", threads=2):
+        with pytest.raises(MemoryError, match="A small max_features"):
+            SubsetSelector("best", time_limit=1).fit(X, y)
+        assert SubsetSelector("best", max_features=2).fit(X, y).optimal_
+
+
 def test_ctrl_c_stops_the_search(monkeypatch):
     rounds, search = [], best.search
 

@@ -3,21 +3,16 @@
 import copy
 import numbers
 import os
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from typing import Any
 
 import numpy as np
 
 from lowdim._sklearn import Transformer
-from lowdim.passes.sweep import Blocks, Cost, blame_block, plan_sweep, sweep
+from lowdim.passes.affine import map_source
+from lowdim.passes.sweep import Cost
 from lowdim.sources import Source, as_source
-from lowdim.sources.outputs import (
-    ArrayOutput,
-    NpyOutput,
-    _check_output_array,
-    check_output_path,
-    make_output,
-)
+from lowdim.sources.outputs import make_output
 from lowdim.sources.shard import Array, pick
 from lowdim.sources.source import sparse_matrix
 
@@ -28,9 +23,8 @@ class Selector(Transformer):
     support_: Array
     fit: Callable[..., Any]
 
-    def _features(self, source: Source) -> Source:
-        self._check_source(source)
-        return source
+    def _features(self, X: Any) -> Source:
+        return self._match_source(X)
 
     def get_support(self, indices: bool = False) -> Array:
         """A mask of the kept columns, or their positions."""
@@ -54,24 +48,23 @@ class Selector(Transformer):
         """Fit, then return the kept columns of `X` as `transform` does."""
         source = as_source(X)
         if isinstance(out, str | os.PathLike):  # refuse a bad path before the long part
-            _make_output(out, (len(source), 1), source)
+            make_output(out, (len(source), 1), None, source.dtype, source)
         fitted = copy.copy(self).fit(source, y, **options)
-        result = fitted._transform(source, X, out)
+        result = fitted._transform(fitted._features(source), X, out)
         self.__dict__ = fitted.__dict__
         return result
 
     def transform(self, X: Any, *, out: Any = None) -> Any:
-        """The kept columns of `X`, in its order and with its dtype. Sparse input stays sparse.
+        """The kept columns of `X`, in the fitted order and X's dtype. Sparse input stays sparse.
 
-        `out` is an `.npy` file to write, which is returned memory-mapped, or an array to fill.
+        `out` is a file to write or an array to fill, as in `PCA.transform`.
         """
-        return self._transform(as_source(X), X, out)
+        return self._transform(self._features(X), X, out)
 
     def _transform(self, source: Source, X: Any, out: Any) -> Any:
-        source = self._features(source)
         columns = self.get_support(indices=True)
         if out is not None:
-            return _copy_columns(source, columns, out)
+            return _copy_columns(source, columns, out, list(self.get_feature_names_out()))
         empty = self._contain(np.empty((0, len(columns))), None)
         if isinstance(empty, np.ndarray):
             matrix = sparse_matrix(source)
@@ -115,40 +108,18 @@ def support_mask(positions: Any, count: int) -> Array:
     return np.isin(np.arange(count), positions)
 
 
-def _make_output(out: Any, shape: tuple[int, int], source: Source) -> ArrayOutput | NpyOutput:
-    """As `make_output`, in the source's own dtype, which need not be floating-point."""
-    if out is None:
-        return ArrayOutput(shape, source.dtype, None)
-    if isinstance(out, np.ndarray):
-        if not np.can_cast(source.dtype, out.dtype):
-            raise ValueError(f"out has dtype {out.dtype}, which cannot hold {source.dtype} values")
-        _check_output_array(out, shape, source)
-        return ArrayOutput(shape, out.dtype, out)
-    make_output(out, (0, 0), None, np.dtype(np.float64), source)
-    return NpyOutput(shape, source.dtype, check_output_path(out, source.paths))
+def _copy_columns(source: Source, columns: Array, out: Any, names: Sequence[str] = ()) -> Any:
+    dtype = out.dtype if isinstance(out, np.ndarray) else source.dtype
+    if dtype.kind not in "fiub" or not np.can_cast(source.dtype, dtype):
+        raise ValueError(f"out has dtype {dtype}, which cannot hold {source.dtype} values")
+    is_path = isinstance(out, str | os.PathLike)
+    if is_path and not len(columns) and not os.fspath(out).lower().endswith(".npy"):
+        raise ValueError(f"no columns were kept, which {out} cannot show; write an .npy file")
 
+    def apply(rows: Array, result: Array) -> bool:
+        result[...] = pick(rows, columns)
+        return rows.dtype.kind != "f" or bool(np.isfinite(rows).all())
 
-def _copy_columns(source: Source, columns: Array, out: Any) -> Array:
+    cost = Cost(0, row_bytes=len(columns) * dtype.itemsize + source.shape[1])
     shape = len(source), len(columns)
-    output = _make_output(out, shape, source)
-    counted = output.is_new and not source.in_memory
-    row_bytes = len(columns) * output.dtype.itemsize
-    cost = Cost(
-        row_work=32 * len(columns),
-        lane_bytes=output.writer_bytes,
-        row_bytes=3 * row_bytes + source.shape[1],
-        shared_bytes=counted * len(source) * row_bytes,
-    )
-    remedy = "Pass out='result.npy' to write to a file instead. " if counted else ""
-    plan = plan_sweep(source, cost, f"A result of shape {shape}", remedy)
-
-    def lane(blocks: Blocks) -> None:
-        for first, rows in blocks:
-            if rows.dtype.kind == "f" and not np.isfinite(rows).all():
-                blame_block(source, first, rows)
-            if len(columns):
-                output.write(first, pick(rows, columns))
-
-    with output.opened():
-        sweep(source, plan, lane, "transform")
-    return output.result()
+    return map_source(source, apply, dtype, shape, cost, out, None, "transform", names)

@@ -34,8 +34,9 @@ def best_subsets(walk: Walk, deadline: float) -> tuple[list[Subset], bool]:
     """Improve on the path of a stepwise walk. Also tells whether the search ended in time."""
     gram, start = walk.gram, walk.best[0].columns
     assert isinstance(gram, WholeGram)
-    matrices = min(len(walk.best), 8) + 7 * settings().thread_count()
-    require_memory(8 * matrices * gram.p**2, f"The best subset of {gram.p:,} columns")
+    remedy = "A small max_features, or method='stepwise', needs less. "
+    job = f"The best subset of {gram.p:,} columns"
+    require_memory(_search_bytes(gram, len(walk.best)), job, remedy)
     matrix, free = gram.with_target(), np.arange(gram.p)
     for column in start:
         matrix, free = _given(matrix, free, int(np.searchsorted(free, column)))
@@ -50,6 +51,13 @@ def best_subsets(walk: Walk, deadline: float) -> tuple[list[Subset], bool]:
         for size, chosen in best.winners.items():
             path[size] = _solve(gram, np.array([*start, *chosen], np.intp))
     return path, is_proved
+
+
+def _search_bytes(gram: WholeGram, sizes: int) -> int:
+    """Two matrices for each level of branching, which weak columns can carry to any size."""
+    has_weak = lapack.dpstrf(gram.matrix, tol=_WEAK)[2] < np.count_nonzero(gram.norms[:-1])
+    widths = gram.p - np.arange(sizes if has_weak else min(sizes, 8))
+    return 8 * (2 * int(widths @ widths) + (4 + 5 * settings().thread_count()) * gram.p**2)
 
 
 def _solve(gram: WholeGram, columns: Array) -> Subset:
@@ -118,8 +126,9 @@ class _Search:
         gains = lapack.dtrtrs(factor[:rank, :rank], matrix[pivots[:rank], -1], trans=1)[0] ** 2
         bounds = matrix[-1, -1] - np.cumsum(gains)
         strong = int((factor.diagonal()[:rank] ** 2 > _WEAK).sum())
+        del factor
         room = self._room(fixed, bounds[-1])
-        if strong > 15 * room * (room - 2):
+        if strong > 15 * room * (room - 2):  # so few of so many are sooner listed than reached
             strong = 2
         # Each subset is found under its last pivot, whose bound is the RSS of all up to it.
         for last in range(len(free) - 1, strong - 1, -1):

@@ -1,13 +1,14 @@
 """The CorrelationFilter estimator."""
 
 import functools
+import operator
 from typing import Any, Self
 
 import numpy as np
 
 from lowdim._config import settings
 from lowdim.linear_model.base import check, is_number
-from lowdim.passes.sweep import Blocks, Cost, plan_sweep, sweep
+from lowdim.passes.sweep import Blocks, Cost, fold, plan_sweep
 from lowdim.selection.base import Selector, kept_columns, support_mask
 from lowdim.selection.pairs import Correlations, correlations_of
 from lowdim.sources import Source, as_source
@@ -126,9 +127,9 @@ def _fingerprints(blocks: Blocks, width: int) -> Array:
 
 def _whole_fingerprints(source: Source) -> Array:
     p = source.shape[1]
-    cost = Cost(64 * p, row_bytes=24 * p + 16, shared_bytes=settings().memory // 4)
+    cost = Cost(64 * p, row_bytes=24 * p + 16, shared_bytes=settings().memory // 2)
     plan = plan_sweep(source, cost, f"A comparison of {p:,} columns")
-    return np.sum(sweep(source, plan, functools.partial(_fingerprints, width=p), "ties"), axis=0)
+    return fold(source, plan, functools.partial(_fingerprints, width=p), operator.iadd, "ties")
 
 
 def _take_turns(

@@ -28,6 +28,11 @@ def tie(rss: float) -> float:
     return TIE[0] * abs(rss) + TIE[1]
 
 
+def held_bytes(data: Dataset) -> int:
+    """What a search of wide data holds during a pass: see `LazyGram`, and a few numbers a row."""
+    return settings().memory // 2 + 64 * data.n
+
+
 class Gram(abc.ABC):
     """Constant columns have rows of zeros."""
 
@@ -120,7 +125,7 @@ class LazyGram(Gram):
         self._batch = max(min(batch, self._room // 8, data.p), 1)
         self._rows: dict[int, Array] = {}
         self.check_room(1)
-        plan_products(data.X, self._batch, settings().memory // 2)
+        plan_products(data.X, self._batch, held_bytes(data))
         y, weight = data.targets[:, 0], float(weights.sum())
         origin = y[weights.argmax()]
         offset = weights @ (y - origin) / weight
@@ -134,7 +139,7 @@ class LazyGram(Gram):
 
     def _products_with(self, target: Array) -> Products:
         weights = None if (self._weights == 1).all() else self._weights
-        products = Products(self._data.X, settings().memory // 2, weights, target)
+        products = Products(self._data.X, held_bytes(self._data), weights, target)
         self._data.n_passes += products.n_passes
         return products
 
@@ -162,13 +167,14 @@ class LazyGram(Gram):
         source, weights = self._data.X.select(columns), self._weights
         mean, coef = self.mean[columns], slopes * self.scales[columns]
 
-        def lane(blocks: Blocks) -> list[Array]:
+        def lane(blocks: Blocks) -> Array:
             with np.errstate(all="ignore"):  # rows of no weight may hold anything
-                return [(rows - mean) @ coef for _, rows in blocks]
+                return np.concatenate([(rows - mean) @ coef for _, rows in blocks])
 
-        plan = plan_sweep(source, Cost(len(coef), row_bytes=8 * len(coef)), "A residual")
+        cost = Cost(len(coef), row_bytes=8 * len(coef), shared_bytes=held_bytes(self._data))
+        plan = plan_sweep(source, cost, "A residual")
         self._data.n_passes += 1
-        fitted = np.concatenate(list(itertools.chain(*sweep(source, plan, lane, "residuals"))))
+        fitted = np.concatenate(sweep(source, plan, lane, "residuals"))
         residual = np.where(weights > 0, self._y - fitted, 0)
         residual -= weights @ residual / self.weight
         return np.append(self._products_with(residual).with_target, weights @ residual**2)

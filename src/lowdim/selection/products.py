@@ -1,12 +1,13 @@
 """Correlations of a few columns with all the others, for data too wide for a p x p matrix."""
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from lowdim.passes.sweep import Blocks, Cost, Plan, blame_block, plan_sweep, sweep
+from lowdim.passes.sweep import Blocks, Cost, Plan, blame_block, fold, plan_sweep
 from lowdim.passes.threads import blas_threads
 from lowdim.sources import Source
 from lowdim.sources.shard import Array, Columns, pick
@@ -90,14 +91,11 @@ class Products:
         result *= self._scales[others]
         return result
 
-    def _sweep(self, lane: Any, count: int, label: str) -> Array:
+    def _sweep(self, lane: Callable[[Blocks], Array], count: int, label: str) -> Array:
         self.n_passes += 1
         plan = plan_products(self._source, count, self._held_bytes)
         with blas_threads(1):
-            total, *parts = sweep(self._source, plan, lane, label)
-        for part in parts:
-            total += part
-        return total
+            return fold(self._source, plan, lane, operator.iadd, label)
 
     def _first_shift(self) -> Array:
         """The median of three rows is near the mean, though one of them may be an outlier."""

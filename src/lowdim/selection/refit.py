@@ -2,11 +2,18 @@
 
 import numpy as np
 
+from lowdim._config import config, settings
 from lowdim.kernels.moments import MEAN, SCATTER, TOTALS
 from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.folds import Stretches
 from lowdim.linear_model.least_squares import solve_ridge
-from lowdim.linear_model.tall import NeedsExactMoments, Sample, Statistics, gather_statistics
+from lowdim.linear_model.tall import (
+    NeedsExactMoments,
+    Sample,
+    Statistics,
+    gather_statistics,
+    statistics_bytes,
+)
 from lowdim.passes.summary import Moments
 from lowdim.sources.shard import Array
 
@@ -26,7 +33,10 @@ def refit(
     few = Dataset(data.X.select(columns), data.y, None)
     few.weights = data.weights
     data.n_passes += 1
-    return _solve(gather_statistics(few, Stretches(few.n, 1), exact=True).whole(True))
+    folds, budget = Stretches(few.n, 1), settings().memory
+    # The search's results are still held, and blocks of whole rows could fill any budget.
+    with config(memory=min(budget // 2 + statistics_bytes(few, folds), budget)):
+        return _solve(gather_statistics(few, folds, exact=True).whole(True))
 
 
 def _solve(sample: Sample) -> tuple[Array, float]:

@@ -1,5 +1,6 @@
 """Cross-validation of subsets."""
 
+import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -7,9 +8,9 @@ import numpy as np
 
 from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.tall import Sample, Statistics
-from lowdim.passes.sweep import Blocks, Cost, plan_sweep, sweep
+from lowdim.passes.sweep import Blocks, Cost, fold, plan_sweep
 from lowdim.passes.threads import blas_threads
-from lowdim.selection.gram import Gram, WholeGram, tie
+from lowdim.selection.gram import Gram, WholeGram, held_bytes, tie
 from lowdim.selection.stepwise import Subset
 from lowdim.sources.shard import Array
 
@@ -50,11 +51,12 @@ class Models(NamedTuple):
             return total
 
         source = data.X.select(self.used)
-        cost = Cost(self.coefs.size, row_bytes=16 * len(self.used) + 32 * len(self.coefs))
+        row_bytes = 16 * len(self.used) + 32 * len(self.coefs)
+        cost = Cost(self.coefs.size, row_bytes=row_bytes, shared_bytes=held_bytes(data))
+        plan = plan_sweep(source, cost, "A test error")
         data.n_passes += 1
         with blas_threads(1):
-            sums = sweep(source, plan_sweep(source, cost, "A test error"), lane, "errors")
-        return np.sum(sums, axis=0) / weights.sum()
+            return fold(source, plan, lane, operator.iadd, "errors") / weights.sum()
 
 
 class Trials:

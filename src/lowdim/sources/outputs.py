@@ -204,7 +204,7 @@ def make_output(
             )
         dtype = out.dtype
     dtype = default if dtype is None else np.dtype(dtype)
-    if dtype.kind != "f":
+    if dtype.kind != "f" and dtype != default:
         raise ValueError(f"the output must have a floating-point dtype, not {dtype}")
     if isinstance(out, str | os.PathLike):
         ending = next((e for e in (".npy", *ENDINGS) if Path(out).name.lower().endswith(e)), None)
