@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import lowdim
-from lowdim._model import FORMAT_VERSION, HEADER_KEY, Model
+from lowdim._model import FORMAT_VERSION, HEADER_KEY, Model, Picked
 from lowdim.sources.files import open_zip, read_npy_header
 from lowdim.sources.outputs import StrPath
 
@@ -42,4 +42,6 @@ def _rebuild(header: dict[str, Any], arrays: dict[str, Any]) -> Model:
     model: Model = getattr(lowdim, header["class"])(**header["params"])
     model._set_features(int(header["n_features"]), header["feature_names"])
     model._restore(header["state"] | arrays)
+    if picked := header.get("picked"):
+        model._picked = Picked(*picked)
     return model

@@ -6,7 +6,7 @@ import json
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -35,12 +35,20 @@ def _defaults(cls: type) -> dict[str, Any]:
     return {name: p.default for name, p in inspect.signature(cls).parameters.items()}
 
 
+class Picked(NamedTuple):
+    """Where the command line found a model's features, in a file whose columns have no names."""
+
+    width: int
+    columns: list[int]
+
+
 class Model:
     """Subclasses store each constructor argument, unchanged, under its own name."""
 
     n_features_in_: int
     feature_names_in_: Array
     _inputs: frozenset[Path] = frozenset()
+    _picked: Picked | None = None
 
     def _keep_params(self, arguments: dict[str, Any]) -> None:
         """Store a long constructor's `locals()`."""
@@ -88,6 +96,7 @@ class Model:
             "params": self.get_params(),
             "n_features": self.n_features_in_,
             "feature_names": None if names is None else list(names),
+            "picked": self._picked,
             "state": {key: value for key, value in state.items() if key not in arrays},
         }
         arrays[HEADER_KEY] = np.array(json.dumps(header, default=_plain))
@@ -112,6 +121,7 @@ class Model:
     def _set_features(self, count: int, names: Iterable[str] | None) -> None:
         self.n_features_in_ = count
         self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.pop("_picked", None)
         if names is not None:
             self.feature_names_in_ = np.array(list(names), dtype=object)
 

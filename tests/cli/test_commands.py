@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,8 @@ def test_info_counts_what_a_fit_would_refuse(run):
     assert_allclose(report["mean"][:2], finite.mean(axis=0), rtol=1e-13)
     assert_allclose(report["deviation"][:2], finite.std(axis=0, ddof=1), rtol=1e-7)
     assert report["deviation"][2:] == [None, 0]
+    np.save("vector.npy", rows[:, 3])
+    assert "40,000 rows, 1 column" in run("info vector.npy")
 
 
 def test_merged_covariances_give_the_pca_of_all_rows(X, run):
@@ -81,6 +84,36 @@ def test_regress_then_predict(X, run, options, model):
     report = run("predict m.npz X.npy p.npy --columns :5 -y 24 --json")
     assert_allclose(report["r2"], model.score(X[:, :5], X[:, -1]), atol=1e-9)
     assert_allclose(np.load("p.npy"), model.predict(X[:, :5]))
+
+
+@pytest.mark.parametrize(
+    ("options", "columns"),
+    [
+        ("", [1, 2, 3]),
+        ("--columns 1:", [1, 2, 3]),
+        ("--columns 3,1:3", [3, 1, 2]),
+        ("--drop 1", [2, 3]),
+    ],
+)
+def test_a_model_remembers_which_unnamed_columns_it_took(X, run, options, columns):
+    np.save("four.npy", X[:, :4])
+    np.save("bare.npy", X[:, columns])
+    expected = lowdim.LinearRegression().fit(X[:, columns], X[:, 0]).predict(X[:, columns])
+    for command in (f"regress four.npy -y 0 {options} --model m.npz", "info m.npz"):
+        assert re.findall(r"^x(\d)", run(command), re.MULTILINE) == list(map(str, columns))
+    for arguments in ("four.npy", "bare.npy", "-y 0 four.npy", f"{options} four.npy"):
+        run(f"predict --force m.npz {arguments} p.npy")
+        assert_allclose(np.load("p.npy"), expected)
+
+
+def test_shuffled_folds_suit_a_sorted_file(X, run):
+    np.save("sorted.npy", np.random.default_rng(0).normal(size=(300, 3)).cumsum(axis=0))
+    command = "regress sorted.npy -y 0 --method lasso --json"
+    shuffled = run(f"{command} --shuffle --model m.npz")["cv_mean"]
+    assert min(shuffled) < 0.8 * min(run(command)["cv_mean"])
+    assert shuffled == run(f"{command} --shuffle --seed 0")["cv_mean"]
+    assert shuffled != run(f"{command} --shuffle --seed 1")["cv_mean"]
+    assert lowdim.load("m.npz").cv == 5
 
 
 def test_targets_in_several_columns_or_in_a_file(X, run):

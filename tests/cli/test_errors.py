@@ -12,6 +12,11 @@ from lowdim.cli import commands, main
     [
         ("", "required: COMMAND"),
         ("pca X.npy -k many", "invalid components value"),
+        ("pca X.npy --standardise", "mean --standardize?)\nSee 'lowdim pca --help'"),
+        ("pca X.npy --columns 0-3", "numbered, as in 0,1 or 0:25"),
+        ("regress X.npy -y none.npy", "no file has that name"),
+        ("regress X.npy -y 0 --method ridge --shuffle", "without folds"),
+        ("regress X.npy -y 0 --method lasso --seed 1", "without --shuffle"),
         ("pca none.npy", "No file matches: none.npy"),
         (
             "pca X.npy -k 99 --model m.npz",
@@ -28,9 +33,9 @@ from lowdim.cli import commands, main
         ("pca X.npy --memory 1KiB", "needs"),
         ("pca X.npy --columns 25", "no column 25"),
         ("pca X.npy --drop :", "no columns"),
-        ("pca pca.npz", "holds a PCA"),
+        ("pca pca.npz", "holds PCA"),
         ("transform X.npy X.npy z.npy", "not an .npz"),
-        ("transform pca.npz X.npy z.npy --columns :3", "expecting 25"),
+        ("transform pca.npz X.npy z.npy --columns -3:", "expecting 25"),
         ("predict pca.npz X.npy z.npy", "has no predict"),
         ("inverse pca.npz X.npy z.npy", "25 columns for 2 components"),
         ("regress X.npy -y price", "no column 'price'"),

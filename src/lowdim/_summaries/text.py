@@ -43,9 +43,11 @@ def short_name(name: Any, length: int = _NAME_LENGTH) -> str:
 
 
 def feature_names(model: Any) -> Any:
-    """The fitted columns' names, or else `x0`, `x1` and so on, as scikit-learn has them."""
-    names = getattr(model, "feature_names_in_", None)
-    return [f"x{j}" for j in range(model.n_features_in_)] if names is None else list(names)
+    """The fitted columns' names, or else `x0`, `x1` and so on, by their places in the input."""
+    if (names := getattr(model, "feature_names_in_", None)) is not None:
+        return list(names)
+    picked = getattr(model, "_picked", None)
+    return [f"x{j}" for j in (picked.columns if picked else range(model.n_features_in_))]
 
 
 def name_column(header: str, names: Any) -> Column:

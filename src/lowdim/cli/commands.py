@@ -1,7 +1,8 @@
 """One function for each command. Each checks all that it can before the first pass."""
 
+import contextlib
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,13 @@ from lowdim.cli.inputs import Data, build, check_order, input_paths, is_model, r
 from lowdim.cli.options import READING
 from lowdim.cli.outputs import Outputs
 from lowdim.cli.pictures import choose_panels
+from lowdim.linear_model.folds import fold_count
 from lowdim.passes.sweep import require_memory
 from lowdim.sources import Source
 
 _OF_DATA = *READING, "columns", "drop"
 _MISSING = "missing", "missing_value"
+_RIDGE_ALPHAS = np.logspace(-4, 8, 25)  # Python's default, as scikit-learn's, tries only three
 
 
 def info(args: Namespace) -> Summary:
@@ -38,8 +41,9 @@ def pca(args: Namespace) -> Summary:
         refuse(args, needs_rows, "to a saved covariance, which holds no rows")
         data, outputs = None, Outputs(args, paths)
         choose_panels(args, model, has_rows=False)
-        model = lowdim.PCA.from_covariance(_pooled(args), **model.get_params())
-        outputs.save(model)
+        pooled = _pooled(args)
+        model = lowdim.PCA.from_covariance(pooled, **model.get_params())
+        outputs.save(model, pooled._picked)
     else:
         data = Data(args)
         outputs = _fit(args, model, data)
@@ -59,7 +63,7 @@ def merge(args: Namespace) -> Summary:
     outputs = Outputs(args, input_paths(args))
     choose_panels(args, lowdim.StreamingCovariance(), has_rows=False)
     model = _pooled(args)
-    outputs.save(model)
+    outputs.save(model, model._picked)
     return _matrices(args, outputs, model, None)
 
 
@@ -80,7 +84,7 @@ def select(args: Namespace) -> Summary:
         raise ValueError("name the target with -y, or use --method correlation, which needs none")
     else:
         if args.criterion != "cv":
-            refuse(args, ["cv"], "without --criterion cv")
+            refuse(args, ["cv", "shuffle"], "without --criterion cv")
         model = build(lowdim.SubsetSelector, args, ["method", *options])
     data = Data(args)
     if args.keep is not None:
@@ -100,7 +104,7 @@ def isomap(args: Namespace) -> Summary:
         model.fit_transform(data.source, **outputs.options("scores"))
     else:
         model.fit(data.source)
-    outputs.save(model)
+    outputs.save(model, data.picked)
     return outputs.finish(model, data)
 
 
@@ -127,8 +131,30 @@ def warmup(args: Namespace) -> Summary:
 def _fit(args: Namespace, model: Any, data: Data) -> Outputs:
     outputs = Outputs(args, data.paths)
     choose_panels(args, model, has_rows=True)
-    outputs.save(model.fit(data.source, data.y, **data.fit_options))
+    with _shuffled(args, model, len(data.source)):
+        model.fit(data.source, data.y, **data.fit_options)
+    outputs.save(model, data.picked)
     return outputs
+
+
+@contextlib.contextmanager
+def _shuffled(args: Namespace, model: Any, n: int) -> Iterator[None]:
+    """Give `cv` a fold for each row during the fit, and keep those out of the saved model."""
+    if not getattr(args, "shuffle", None):
+        refuse(args, ["seed"], "without --shuffle")
+        yield
+        return
+    count = fold_count(model.get_params().get("cv"))
+    if count is None:
+        raise ValueError("--shuffle does not apply without folds")
+    dtype = np.min_scalar_type(count)
+    require_memory(4 * dtype.itemsize * n, f"--shuffle for {n:,} rows")
+    if count <= n:  # else the fit explains
+        folds = np.tile(np.arange(count, dtype=dtype), -(-n // count))[:n]
+        np.random.default_rng(args.seed or 0).shuffle(folds)
+        model.set_params(cv=folds)
+    yield
+    model.set_params(cv=count)
 
 
 def _regression(args: Namespace) -> Any:
@@ -145,7 +171,7 @@ def _regression(args: Namespace) -> Any:
     if chosen is None:
         refuse(args, ["alpha"], f"to --method {args.method}")
     if args.n_components is not None:
-        refuse(args, ["cv", "rule", "max_components"], "when -k fixes the components")
+        refuse(args, ["cv", "shuffle", "rule", "max_components"], "when -k fixes the components")
     ratios = args.l1_ratio or []
     params = {"l1_ratio": ratios if len(ratios) > 1 else ratios[0]} if ratios else {}
     options = [
@@ -158,6 +184,8 @@ def _regression(args: Namespace) -> Any:
     if args.alpha:
         refuse(args, ["eps"], "when --alpha lists the penalties")
         params["alphas"] = args.alpha
+    elif args.method == "ridge":
+        params["alphas"] = _RIDGE_ALPHAS
     return build(chosen or fixed, args, options, **params)
 
 
@@ -172,11 +200,13 @@ def _pooled(args: Namespace) -> Any:
         part = lowdim.load(path)
         if not isinstance(part, lowdim.StreamingCovariance):
             raise ValueError(
-                f"{path} holds a {type(part).__name__}, not what 'lowdim covariance --model' saves"
+                f"{path} holds {type(part).__name__}, not what 'lowdim covariance --model' saves"
             )
         try:
             if total is not None and part.ddof != total.ddof:
                 raise ValueError(f"its ddof is {part.ddof:g}, and theirs is {total.ddof:g}")
+            if total is not None and part._picked != total._picked:
+                total._picked = None
             total = part if total is None else total.merge(part)
         except ValueError as error:
             raise ValueError(f"{path} does not match the files before it: {error}") from None
@@ -195,8 +225,9 @@ def _matrices(args: Namespace, outputs: Outputs, model: Any, data: Data | None) 
 def _apply(args: Namespace, method: str, output_width: Callable[[Any], int]) -> Summary:
     model = lowdim.load(args.saved)
     if not hasattr(model, method):
-        raise ValueError(f"{args.saved} holds a {type(model).__name__}, which has no {method}")
-    data, width = Data(args), output_width(model)
+        raise ValueError(f"{args.saved} holds {type(model).__name__}, which has no {method}")
+    data = Data(args, None if method == "inverse_transform" else model._picked)
+    width = output_width(model)
     if _is_like_input(args.output, data.source, width):
         raise ValueError(f"the output {args.output} looks like an input; remove it if it is not")
     outputs = Outputs(args, [*data.paths, Path(args.saved).expanduser()])
@@ -207,7 +238,7 @@ def _apply(args: Namespace, method: str, output_width: Callable[[Any], int]) -> 
     if data.y is not None:
         values["r2"] = model.score(data.source, data.y)
         lines.append(f"R2 {values['r2']:z.4f}")
-    result = getattr(model, method)(data.source, **outputs.options("output"))
+    result = getattr(model, method)(data.features, **outputs.options("output"))
     dtype = str(result.dtype) if hasattr(result, "dtype") else args.out_dtype
     is_flat = method == "predict" and np.ndim(model.coef_) == 1
     values |= {"shape": [n] if is_flat else [n, width], "dtype": dtype}

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 import lowdim
-from lowdim._model import HEADER_KEY
+from lowdim._model import HEADER_KEY, Picked
 from lowdim._summaries.text import listed
 from lowdim.cli.options import READING, Selection, columns
 from lowdim.passes.sweep import require_memory
 from lowdim.sources import Source
 from lowdim.sources.scan import _paths, holds_vector, natural_order
 from lowdim.sources.shard import Array
+
+_MAY_BE_FILES = "-y", "--weights", "--color"
 
 
 class Data:
@@ -25,6 +27,11 @@ class Data:
     ----------
     source : Source
         The chosen columns. They include a target that is a column, and never the weights.
+    features : Source
+        The same, without the target.
+    picked : Picked or None
+        Where those lie, if they have no names and are not simply the file's. Given a fitted
+        model's, a file of the same width gives the same columns, unless the options choose others.
     y : None, or what `fit` takes with `source`
     fit_options : dict
         The weights, if any, as a keyword of `fit`.
@@ -32,12 +39,15 @@ class Data:
         Every file that is read.
     """
 
-    def __init__(self, args: argparse.Namespace) -> None:
+    def __init__(self, args: argparse.Namespace, picked: Picked | None = None) -> None:
         target, weights = getattr(args, "target", None), getattr(args, "sample_weight", None)
         color = getattr(args, "color", None)
         self._whole = whole = _scan(args, [text for text in (target, weights) if text])
         self.paths = list(whole.paths)
-        kept = self.positions(slice(None) if args.columns is None else args.columns, "--columns")
+        every = np.arange(whole.shape[1])
+        kept = every if args.columns is None else self.positions(args.columns, "--columns")
+        if picked and picked.width == len(every) and args.columns is args.drop is None:
+            kept = self.positions(picked.columns, "the model")
         if args.drop is not None:
             kept = kept[~np.isin(kept, self.positions(args.drop, "--drop"))]
         self.fit_options = {}
@@ -52,9 +62,14 @@ class Data:
         self._features = kept[~np.isin(kept, places)]
         if not len(self._features):
             raise ValueError(f"no columns of {whole.name} are left to use")
+        self.features = whole.select(self._features)
+        is_plain = whole.column_names or np.array_equal(self._features, every)
+        self.picked = None if is_plain else Picked(len(every), self._features.tolist())
         # As a column of the source, a target costs no second read.
         if len(places) == 1 or (len(places) and whole.column_names):
+            is_in_order = (np.diff(kept) > 0).all()
             kept = np.concatenate([kept, places[~np.isin(places, kept)]])
+            kept = np.sort(kept) if is_in_order else kept
             several = [(whole.column_names or [])[j] for j in places if len(places) > 1]
             self.y = several or int(np.flatnonzero(kept == places[0])[0])
         else:
@@ -65,13 +80,13 @@ class Data:
     def positions(self, chosen: Selection, flag: str) -> Array:
         """Where columns lie in the file."""
         whole, count = self._whole, self._whole.shape[1]
-        if isinstance(chosen, slice):
-            return np.arange(count)[chosen]
         known = whole.column_names or []
         places = {name: j for j, name in enumerate(known)}
-        found = []
+        found: list[int] = []
         for column in chosen:
-            if isinstance(column, int) and -count <= column < count:
+            if isinstance(column, slice):
+                found += range(count)[column]
+            elif isinstance(column, int) and -count <= column < count:
                 if places.get(str(column), column % count) != column % count:
                     raise ValueError(
                         f"{flag}: {column} is both a position and another column's name in "
@@ -86,8 +101,11 @@ class Data:
             elif column in whole.label_names:
                 raise ValueError(f"{flag}: {column!r} is a label in {whole.name}, not numbers")
             else:
-                has = f"its columns are {listed(known)}" if known else f"it has {count:,}, unnamed"
-                raise ValueError(f"{flag}: {whole.name} has no column {column!r}; {has}")
+                has = listed(known) if known else f"numbered, as in 0,1 or 0:{count}"
+                nor = ", and no file has that name" * (flag in _MAY_BE_FILES and "." in str(column))
+                raise ValueError(
+                    f"{flag}: {whole.name} has no column {column!r}{nor}; its columns are {has}"
+                )
         return np.array(found, int)
 
     def among_features(self, chosen: Selection, flag: str) -> list[int]:
@@ -132,11 +150,13 @@ def _scan(args: argparse.Namespace, beside: list[str]) -> Source:
     """With columns chosen by name, the others are not looked at, so they may hold anything."""
     check_order(args.input)
     options = {name: getattr(args, name) for name in READING if getattr(args, name) is not None}
+    if args.command == "info" and holds_vector(args.input[0]):
+        options.setdefault("shape", (-1, 1))
     others = [columns(text) for text in beside if not _names_files(text)]
     others += [chosen for chosen in (args.drop, getattr(args, "keep", None)) if chosen is not None]
     selections = [args.columns, *others]
-    named = [each for each in selections if isinstance(each, list) and isinstance(each[0], str)]
-    if len(named) == len(selections):
+    named = [each for each in selections if each and isinstance(each[0], str)]
+    if len(named) == len(selections) and Path(args.input[0]).suffix != ".npy":
         options["columns"] = list(dict.fromkeys(name for chosen in named for name in chosen))
     return lowdim.scan(args.input, **options)
 

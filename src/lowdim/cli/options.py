@@ -7,10 +7,11 @@ leaves the default to Python.
 import argparse
 import csv
 import re
+from collections.abc import Sequence
 from typing import Any
 
 Parser = argparse.ArgumentParser
-Selection = slice | list[int] | list[str]
+Selection = Sequence[int | slice] | Sequence[str]
 
 # Passed to `scan` as they are.
 READING = (
@@ -20,7 +21,7 @@ READING = (
 
 
 def components(text: str) -> int | float:
-    return int(text) if text.isdigit() else float(text)
+    return int(text) if text.lstrip("-").isdigit() else float(text)
 
 
 def numbers(text: str) -> list[float]:
@@ -33,14 +34,19 @@ def names(text: str) -> list[str]:
 
 
 def columns(text: str) -> Selection:
-    if re.fullmatch(r"-?\d*(:-?\d*){1,2}", text):
-        return slice(*(int(part) if part else None for part in text.split(":")))
-    if re.fullmatch(r"-?\d+(, *-?\d+)*", text):
-        return [int(part) for part in text.split(",")]
-    return names(text)
+    """Positions and ranges, or else names."""
+    parts = [part.strip() for part in text.split(",")]
+    if not all(re.fullmatch(r"-?\d+|(-?\d+)?(:(-?\d+)?){1,2}", part) for part in parts):
+        return names(text)
+    return [
+        slice(*(int(end) if end else None for end in part.split(":"))) if ":" in part else int(part)
+        for part in parts
+    ]
 
 
 def width(text: str) -> tuple[int, int]:
+    if int(text) < 1:
+        raise ValueError(text)
     return -1, int(text)
 
 
@@ -64,7 +70,7 @@ def add_input(parser: Parser, what: str = "data files, or a quoted pattern") -> 
 
 def add_reading(parser: Parser) -> None:
     add = parser.add_argument_group("reading").add_argument
-    add("--columns", type=columns, help="those to use: age,mass or 0,3,4 or 10:20, counted from 0")
+    add("--columns", type=columns, help="those to use: age,mass or 0,3,10:20, counted from 0")
     add("--drop", type=columns, metavar="COLUMNS", help="those to leave out")
     add("--labels", type=names, metavar="NAMES", help="numeric columns to carry as labels")
     add("--key", help="the matrix, in a file that holds several")
@@ -96,6 +102,12 @@ def add_missing(parser: Parser) -> None:
     add = parser.add_argument
     add("--missing", choices=["error", "mean"], help="mean: a missing value is its column's mean")
     add("--missing-value", type=float, metavar="CODE", help="a code that is missing, such as -1")
+
+
+def add_folds(parser: Parser, help: str) -> None:
+    parser.add_argument("--cv", type=int, metavar="FOLDS", help=help)
+    switch(parser, "--shuffle", "deal rows to the folds at random, as a sorted file needs")
+    parser.add_argument("--seed", type=int, metavar="N", help="for --shuffle (default: 0)")
 
 
 def add_seed(parser: Parser, help: str) -> None:

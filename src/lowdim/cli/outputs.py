@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lowdim._model import Picked
 from lowdim._summaries import summarise
 from lowdim._summaries.text import Summary, listed, printable
 from lowdim.cli import pictures
@@ -61,8 +62,9 @@ class Outputs:
         with output.opened():
             output.write(0, matrix)
 
-    def save(self, model: Any) -> None:
+    def save(self, model: Any, picked: Picked | None) -> None:
         """Straight after the fit, so that a later failure does not lose it."""
+        model._picked = picked
         if "model" in self._given:
             model.save(self._given["model"])
 
@@ -76,6 +78,8 @@ class Outputs:
         notes = [f"label columns, not used as numbers: {listed(labels)}"] if labels else []
         notes += [f"wrote {printable(path)}" for path in self._given.values()]
         values = values | ({"label_names": labels} if data else {}) | self._paths
+        if model._picked:
+            values["columns"] = model._picked.columns
         return Summary(values, lines + [""] * bool(notes and summary is None) + notes)
 
 

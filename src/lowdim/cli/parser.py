@@ -1,6 +1,8 @@
 """Each command's arguments and help."""
 
 import argparse
+import difflib
+import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -13,6 +15,20 @@ _SAVE = "save the model"
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.allow_abbrev = False  # or a new option could break a script that shortens an old one
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # so that -3: and -1,-2 are values
+
+    def parse_known_args(self, *args: Any, **options: Any) -> Any:
+        """Refuse an unknown option here, so that the message points to the command's own help."""
+        parsed, unknown = super().parse_known_args(*args, **options)
+        if unknown:
+            near = difflib.get_close_matches(unknown[0], self._option_string_actions, 1, 0.8)
+            hint = f" (did you mean {near[0]}?)" if near else ""
+            self.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
+        return parsed, unknown
+
     def error(self, message: str) -> NoReturn:
         """Without the usage, which would bury the cause."""
         line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
@@ -24,7 +40,7 @@ def make_parser() -> Parser:
     style: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter}
     epilog += "\n\n'lowdim COMMAND --help' lists a command's options."
     parser = _Parser("lowdim", description=lowdim.__doc__, epilog=epilog, **style)
-    parser.add_argument("--version", action="version", version=f"lowdim {lowdim.__version__}")
+    parser.add_argument("-V", "--version", action="version", version=f"lowdim {lowdim.__version__}")
     commands = parser.add_subparsers(
         title="commands", dest="command", required=True, metavar="COMMAND"
     )
@@ -129,14 +145,14 @@ def _regress(parser: Parser) -> None:
     methods = ["ols", "ridge", "lasso", "elastic-net", "pcr"]
     add("--method", choices=methods, default="ols", help="default: ols, which is least squares")
     add("--alpha", type=numbers, help="a penalty, or a list to choose from (default: chosen)")
-    add("--l1-ratio", type=numbers, metavar="SHARE", help="elastic-net: the lasso's, or a list")
+    add("--l1-ratio", type=numbers, metavar="SHARE", help="elastic-net: the L1 share, or a list")
     add("-k", dest="n_components", type=int, metavar="K", help="pcr: components (default: chosen)")
     add("--max-components", type=int, metavar="K", help="pcr: the most to try")
-    add("--cv", type=int, metavar="FOLDS", help="default: 5, or leave-one-out for ridge")
+    options.add_folds(parser, "default: 5, or leave-one-out for ridge")
     add("--rule", choices=["min", "1se"], help="1se: the simplest within a standard error")
     add("--eps", type=float, help="the least penalty to try, over the largest (default: 0.001)")
     add("--tol", type=float, help="the relative duality gap to stop at")
-    add("--max-iter", type=int, metavar="N")
+    add("--max-iter", type=int, metavar="N", help="the most steps for each penalty")
     switch(parser, "--standardize", "treat the columns alike, whatever their units")
     switch(parser, "--positive", "allow no negative coefficient")
     switch(parser, "--no-intercept", "fit through the origin", dest="fit_intercept", const=False)
@@ -157,7 +173,7 @@ def _select(parser: Parser) -> None:
     add("-k", dest="n_features", type=int, metavar="K", help="keep exactly this many")
     add("--max-features", type=int, metavar="K", help="the largest size to try")
     add("--keep", type=options.columns, metavar="COLUMNS", help="those that must stay")
-    add("--cv", type=int, metavar="FOLDS", help="for --criterion cv (default: 5)")
+    options.add_folds(parser, "for --criterion cv (default: 5)")
     add("--time-limit", type=float, metavar="SECONDS", help="best: then take the best so far")
     add("--threshold", type=float, help="correlation: the most allowed (default: 0.95)")
     options.add_weights(parser)

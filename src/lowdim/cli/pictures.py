@@ -37,7 +37,7 @@ def choose_panels(args: argparse.Namespace, model: Any, has_rows: bool) -> list[
     kind = type(model).__name__
     known = [name for name in _known(model) if has_rows or name not in _OF_ROWS or kind == "Isomap"]
     if not known:
-        raise ValueError(f"there is no picture of a {kind}")
+        raise ValueError(f"there is no picture for {kind}")
     if unknown := [name for name in args.panels or [] if name not in known]:
         raise ValueError(f"--panels: {unknown[0]!r} is not one of {', '.join(known)}")
     default = ["scores"] if args.command == "transform" and "scores" in known else known[:2]
