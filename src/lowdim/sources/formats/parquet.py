@@ -1,0 +1,100 @@
+"""Parquet, streamed a few pages at a time, however long its row groups are."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lowdim.sources.formats import Options
+from lowdim.sources.formats.pieces import piece_bytes
+from lowdim.sources.formats.tables import Batches, TableShard
+from lowdim.sources.shard import Shard
+
+_BUFFER = 2**16
+# The footer does not state the size of pages. Most writers keep them, and dictionaries, to this.
+_PAGE = 2**20
+_LONG_PAGE_WRITERS = ("DuckDB",)  # which make one page of a column's row group, up to 100 MB
+_BATCH_ROWS = 2**16
+
+
+class ParquetShard(TableShard):
+    def __init__(self, path: Path, options: Options) -> None:
+        super().__init__(path, str(path))
+        self._metadata: Any = None
+        with self._reading(), self._reader() as reader:
+            self._metadata, schema = reader.metadata, reader.schema_arrow
+        self._leaves = list(itertools.accumulate(map(_leaf_count, schema.types), initial=0))
+        groups = self._groups()
+        self._describe(schema, [group.num_rows for group in groups], options)
+        longest = max(groups, key=lambda group: group.num_rows, default=None)
+        chunks = [longest.column(self._leaves[j]) for j in self._fields] if longest else []
+        page = (
+            100 * _PAGE
+            if (self._metadata.created_by or "").startswith(_LONG_PAGE_WRITERS)
+            else _PAGE
+        )
+        self._column_bytes = max((_reader_bytes(chunk, page) for chunk in chunks), default=0)
+
+    @contextlib.contextmanager
+    def _reader(self) -> Iterator[Any]:
+        # Unlike `ParquetFile`, this takes columns by number, so names may have dots or repeat.
+        reader = pq.ParquetReader()
+        with pa.OSFile(str(self.path)) as file:
+            reader.open(
+                file,
+                metadata=self._metadata,
+                buffer_size=_BUFFER,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
+            yield reader
+
+    def _groups(self) -> list[Any]:
+        return [self._metadata.row_group(i) for i in range(self._metadata.num_row_groups)]
+
+    def _may_have_nulls(self, fields: list[int]) -> bool:
+        found = (g.column(self._leaves[j]).statistics for g in self._groups() for j in fields)
+        return any(not (s and s.has_null_count) or s.null_count for s in found)
+
+    def _batch_rows(self, width: int) -> int:
+        fewest = 1 if self._is_list else 1024  # since each column costs a call
+        return min(max(piece_bytes() // (width * self.dtype.itemsize), fewest), _BATCH_ROWS)
+
+    @contextlib.contextmanager
+    def _opened(self, fields: list[int]) -> Iterator[Callable[[int], Batches]]:
+        leaves = [leaf for j in fields for leaf in range(*self._leaves[j : j + 2])]
+        rows = self._batch_rows(len(fields))
+        if self._is_list and fields == self._fields:
+            rows = self._batch_rows(4 * self.shape[1])  # each value has two levels beside it
+        with self._reader() as reader:
+            yield lambda group: reader.iter_batches(rows, [group], leaves, use_threads=False)
+
+    def _decoding_bytes(self, width: int) -> int:
+        if self._is_list:
+            return self._column_bytes + 4 * max(piece_bytes(), 8 * self.shape[1])
+        rows = min(self._batch_rows(width), self._group_rows)
+        return width * (self._column_bytes + 5 * rows * self.dtype.itemsize)
+
+
+def _reader_bytes(chunk: Any, page: int) -> int:
+    """A page and a dictionary, each as stored and as decoded."""
+    pages = 2 + chunk.has_dictionary_page
+    return (
+        min(2 * chunk.total_uncompressed_size, pages * page)
+        + 2 * min(_BUFFER, chunk.total_compressed_size)
+        + 2**13
+    )
+
+
+def _leaf_count(kind: Any) -> int:
+    """How many of Parquet's columns an Arrow column takes."""
+    kind = getattr(kind, "storage_type", kind)
+    return sum(_leaf_count(kind.field(i).type) for i in range(kind.num_fields)) or 1
+
+
+def open_shard(path: Path, options: Options) -> Shard:
+    return ParquetShard(path, options)
