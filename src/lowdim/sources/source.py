@@ -102,7 +102,7 @@ class Source:
         for batch in self.label_batches():
             for name, column in zip(self.label_names, batch.columns, strict=True):
                 parts[name].append(column.to_numpy(zero_copy_only=False))
-        return {name: np.concatenate(part or [[]]) for name, part in parts.items()}
+        return {name: np.concatenate(part or [np.empty(0)]) for name, part in parts.items()}
 
     def select(self, columns: Any) -> "Source":
         """Some of the columns, by their positions here."""

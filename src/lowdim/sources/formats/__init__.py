@@ -80,9 +80,9 @@ READERS = [
     Reader("parquet", (".parquet", ".pq"), ["key", "labels"], "parquet", ["pyarrow"]),
     Reader("arrow", (".arrow", ".feather", ".ipc"), ["key", "labels"], "arrow", ["pyarrow"]),
     Reader("hdf5", (".h5", ".hdf5", ".hdf", ".h5ad"), ["key", "labels"], "hdf5", ["h5py"]),
-    Reader("safetensors", (".safetensors",), ["key"], "safetensors", ["safetensors"]),
+    Reader("safetensors", (".safetensors",), ["key"]),
     Reader("vecs", (".fvecs", ".bvecs", ".ivecs")),
-    Reader("plink", (".bed",), [], "plink", ["bed_reader"]),
+    Reader("plink", (".bed",), ["labels"]),
     _ZARR,
 ]
 
@@ -117,6 +117,7 @@ def blaming(name: object, *errors: type[Exception]) -> Iterator[None]:
     except (PermissionError, MemoryError):
         raise
     except errors as error:
-        if str(name) in str(error) and type(error) is ValueError:
+        is_ours = type(error) is ValueError or "scan it again" in str(error)
+        if is_ours and str(name).partition("[")[0] in str(error):
             raise
         raise ValueError(f"{name} cannot be read, and may be damaged: {error}") from None

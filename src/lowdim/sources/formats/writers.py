@@ -65,7 +65,7 @@ class TableWriter(Writer):
         for rows in pieces:
             columns = []
             if self.source.label_names:
-                parts = [] if labels is None else [labels]
+                parts: list[Any] = [] if labels is None else [labels]
                 while sum(map(len, parts)) < len(rows):
                     parts.append(next(batches))
                 if parts:

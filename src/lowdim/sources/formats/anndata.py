@@ -1,0 +1,149 @@
+"""Finds the matrix in an HDF5 or Zarr tree, with the names that AnnData keeps beside it."""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lowdim.sources.formats import Options, blaming, choose_key
+from lowdim.sources.formats.chunked import ChunkedShard, Tree
+from lowdim.sources.formats.stored_sparse import PARTS, StoredSparseShard
+from lowdim.sources.shard import Shard
+
+_LABEL_ROWS = 2**14
+_DEEPEST = 32  # since links can make a group its own member
+
+
+def open_matrix(tree: Tree, options: Options) -> Shard:
+    with blaming(tree.name, *tree.errors), tree.root() as root:
+        is_annotated = not _is_array(root) and "obs" in root and "_index" in root["obs"].attrs
+        key = options.key.strip("/") if options.key else None
+        if key is None and (_is_array(root) or _sparse_layout(root)):
+            key = ""
+        elif key is None and is_annotated and "X" in root:
+            key = "X"
+        elif key is None or _is_array(root) or key not in root or not _is_data(root[key]):
+            key = choose_key(
+                Path(tree.name), key, [] if _is_array(root) else list(_matrices(tree, root))
+            )
+        shard = _shard(tree, key, root[key] if key else root)
+        if is_annotated:
+            _annotate(shard, tree, root, key, options.labels or [])
+        if options.labels and not shard.label_names:
+            raise ValueError(f"{shard.name} has no AnnData obs to take labels from")
+    return shard
+
+
+def _is_array(node: Any) -> bool:
+    return hasattr(node, "shape")
+
+
+def _is_data(node: Any) -> bool:
+    return _is_array(node) or bool(_sparse_layout(node))
+
+
+def _sparse_layout(node: Any) -> str | None:
+    kind = _text(node.attrs.get("encoding-type", ""))
+    return kind.removesuffix("_matrix") if kind in ("csr_matrix", "csc_matrix") else None
+
+
+def _text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _matrices(tree: Tree, group: Any, prefix: str = "") -> Iterator[str]:
+    for name, node in sorted(tree.children(group), key=lambda child: child[0]):
+        if _is_array(node):
+            if len(node.shape or ()) == 2 and node.dtype.kind in "fiub":
+                yield prefix + name
+        elif _sparse_layout(node):
+            yield prefix + name
+        elif prefix.count("/") < _DEEPEST:
+            yield from _matrices(tree, node, f"{prefix}{name}/")
+
+
+def _shard(tree: Tree, key: str, node: Any) -> Shard:
+    if _is_array(node):
+        chunked = ChunkedShard(tree, key, node)
+        return tree.plain_shard(node, chunked.name) or chunked
+    name = f"{tree.name}[{key}]"
+    if _sparse_layout(node) != "csr":
+        raise ValueError(
+            f"{name} is a CSC matrix, which cannot be read by rows. Save its .tocsr(), or load it "
+            "with anndata and pass the matrix."
+        )
+    vectors = [ChunkedShard(tree, f"{key}/{p}".lstrip("/"), node[p], is_vector=True) for p in PARTS]
+    shard = StoredSparseShard(tree.path, name, node.attrs["shape"], vectors)
+    shard.seeks = vectors[0].seeks
+    return shard
+
+
+def _annotate(shard: Shard, tree: Tree, root: Any, key: str, wanted: list[str]) -> None:
+    has_genes = key in ("X", "raw/X") or key.startswith("layers/")
+    genes = "raw/var" if key == "raw/X" else "var"
+    if has_genes and genes in root:
+        index = _Column(tree, root, f"{genes}/{_text(root[genes].attrs['_index'])}", shard.shape[1])
+        with index.opened() as read:
+            shard.column_names = list(map(str, read(slice(None))[0]))
+    if has_genes or key.startswith(("obsm/", "obsp/")):
+        index_name = _text(root["obs"].attrs["_index"])
+        if unknown := [name for name in wanted if name not in root["obs"]]:
+            raise ValueError(f"{tree.name} has no {unknown} in obs; it has {sorted(root['obs'])}")
+        names = list(dict.fromkeys([index_name, *wanted]))
+        columns = [_Column(tree, root, f"obs/{name}", shard.shape[0]) for name in names]
+        shard.label_names = ["obs_names" if name == "_index" else name for name in names]
+        # Of a copy, since a cycle would delay the removal of the shard's temporary file.
+        shard.labels = functools.partial(_labels, copy.copy(shard), columns)  # type: ignore[method-assign]
+
+
+class _Column:
+    """A column of `obs` or `var`: an array, codes with categories, or values with a mask."""
+
+    def __init__(self, tree: Tree, root: Any, key: str, length: int) -> None:
+        self._tree, node = tree, root[key]
+        parts = ("codes", "categories") if "categories" in _members(node) else ("values", "mask")
+        self._keys = [key] if _is_array(node) else [f"{key}/{part}" for part in parts]
+        if root[self._keys[0]].shape != (length,):
+            raise ValueError(f"{tree.name}[{key}] should have {length} entries, as the matrix does")
+        for part in self._keys:
+            tree.watch(part, root[part])
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Any]:
+        """Yield a function of a slice, which gives its values and which of them are missing."""
+        with contextlib.ExitStack() as stack:
+            main, *other = (stack.enter_context(self._tree.reader(key)) for key in self._keys)
+            if not other:
+                yield lambda rows: (main((rows,)), None)
+            elif self._keys[1].endswith("/mask"):
+                yield lambda rows: (main((rows,)), other[0]((rows,)))
+            else:
+                categories = other[0]((slice(None),))
+                if not len(categories):
+                    categories = np.array([""])
+                yield lambda rows: (categories[(codes := main((rows,)))], codes < 0)
+
+
+def _members(node: Any) -> Any:
+    return () if _is_array(node) else node
+
+
+def _labels(shard: Any, columns: list[_Column]) -> Iterator[Any]:
+    import pyarrow as pa
+
+    def converted(values: Any, missing: Any) -> Any:
+        if values.dtype.kind in "OUT":
+            return pa.array(values.astype(object), pa.string(), mask=missing)
+        return pa.array(values, mask=missing)
+
+    shard._check_unchanged()
+    with blaming(shard.name, OSError, IndexError), contextlib.ExitStack() as stack:
+        readers = [stack.enter_context(column.opened()) for column in columns]
+        for start in range(0, shard.shape[0], _LABEL_ROWS):
+            rows = slice(start, start + _LABEL_ROWS)
+            yield pa.record_batch([converted(*read(rows)) for read in readers], shard.label_names)
+    shard._check_unchanged()
