@@ -10,7 +10,6 @@ import lowdim
 from lowdim._summaries import summarise
 from lowdim._summaries.text import Column, name_column, table
 from lowdim.cli import _plain
-from lowdim.linear_model.inference import infer
 from tests.reference import DATA, needs_data
 
 RANDOM = np.random.default_rng(0)
@@ -21,7 +20,7 @@ FRAME = pd.DataFrame(X, columns=["a", "\x1b[2Jb\n", "c", "d"])
 MODELS = [
     (lowdim.PCA(2), "cumulative"),
     (lowdim.StreamingCovariance(), "correlation"),
-    (lowdim.LinearRegression(), "(intercept)"),
+    (lowdim.LinearRegression(), "std. error"),
     (lowdim.Ridge(fit_intercept=False), "estimate"),
     (lowdim.RidgeCV(), "leave-one-out"),
     (lowdim.Lasso(0.5), "2 of 4 coefficients are not zero"),
@@ -56,8 +55,8 @@ def test_an_unfitted_model_says_so():
 def test_each_target_gets_its_own_tests():
     both = lowdim.LinearRegression().fit(X, np.column_stack([y**2, y]))
     alone = lowdim.LinearRegression().fit(X, y)
-    expected = summarise(alone, inference=infer(alone)).lines[2:]
-    assert summarise(both, inference=infer(both)).lines[-len(expected) :] == expected
+    expected = summarise(alone).lines[2:]
+    assert summarise(both).lines[-len(expected) :] == expected
 
 
 def test_a_cut_table_keeps_the_largest_coefficients():
@@ -82,7 +81,7 @@ def test_wide_characters_keep_the_columns_aligned():
 @needs_data
 def test_least_squares_reads_as_in_r():
     model = lowdim.LinearRegression().fit(pd.read_csv(DATA / "cement.csv"), "y")
-    lines = [" ".join(line.split()) for line in summarise(model, inference=infer(model)).lines]
+    lines = [" ".join(line.split()) for line in summarise(model).lines]
     assert "x1 1.5511 0.74477 2.083 0.0708 ." in lines
     assert "R2 0.9824, adjusted 0.9736" in lines
     assert "F 111.479 on 4 and 8 degrees of freedom, p 4.76e-07" in lines

@@ -20,17 +20,14 @@ _BY_CLASS: dict[str, Callable[[Any, int | None], Summary]] = {
 }
 
 
-def summarise(model: Any, max_rows: int | None = MAX_ROWS, inference: Any = None) -> Summary:
-    """Tables of at most `max_rows` rows. `inference` stands in for the model's `inference_`."""
+def summarise(model: Any, max_rows: int | None = MAX_ROWS) -> Summary:
+    """Tables of at most `max_rows` rows."""
     if max_rows is not None and not (isinstance(max_rows, numbers.Integral) and max_rows >= 2):
         raise ValueError(f"max_rows must be an integer of at least 2, or None, not {max_rows!r}")
     kind = next((cls.__name__ for cls in type(model).__mro__ if cls.__name__ in _BY_CLASS), None)
     if kind is None:
         raise TypeError(f"a {type(model).__name__} has no summary")
-    if inference is None:
-        values, lines = _BY_CLASS[kind](model, max_rows)
-    else:
-        values, lines = regression.linear(model, max_rows, inference)
+    values, lines = _BY_CLASS[kind](model, max_rows)
     shared = {
         "class": type(model).__name__,
         "n_features": model.n_features_in_,

@@ -33,9 +33,9 @@ CRITERIA = {
 _STARS = [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")]
 
 
-def linear(model: Any, max_rows: int | None, inference: Any = None) -> Summary:
+def linear(model: Any, max_rows: int | None) -> Summary:
     """As R's `summary(lm(...))` for least squares, and as glmnet's `coef` for the others."""
-    inference = inference or getattr(model, "inference_", None)
+    inference = getattr(model, "inference_", None)
     values = {"coef": model.coef_, "intercept": model.intercept_, "n_passes": model.n_passes_}
     values |= {key: getattr(model, f"{key}_") for key in _OPTIONAL if hasattr(model, f"{key}_")}
     lines = [f"{counted(model.n_features_in_, 'column')}, {counted(model.n_passes_, 'pass')}"]

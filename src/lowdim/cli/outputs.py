@@ -12,7 +12,6 @@ from lowdim._summaries import summarise
 from lowdim._summaries.text import Summary, listed, printable
 from lowdim.cli import pictures
 from lowdim.cli.inputs import Data, refuse
-from lowdim.linear_model.inference import infer
 from lowdim.passes.affine import FLOAT64
 from lowdim.sources import as_source
 from lowdim.sources.outputs import check_output_path, make_output
@@ -73,7 +72,7 @@ class Outputs:
         args = self._args
         if "plot" in self._given:
             pictures.draw(args, model, data)
-        values, lines = summary or summarise(model, args.max_rows, infer(model))
+        values, lines = summary or summarise(model, args.max_rows)
         labels = data.source.label_names if data else []
         notes = [f"label columns, not used as numbers: {listed(labels)}"] if labels else []
         notes += [f"wrote {printable(path)}" for path in self._given.values()]

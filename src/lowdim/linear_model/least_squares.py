@@ -7,6 +7,7 @@ from scipy.linalg import lapack
 from lowdim.linear_model.base import LinearModel, Results
 from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.folds import Folds
+from lowdim.linear_model.inference import Inference, infer
 from lowdim.linear_model.tall import Elimination, Sample, Statistics
 from lowdim.linear_model.wide_decomposition import WideDecomposition
 from lowdim.passes.threads import solver_threads
@@ -33,6 +34,15 @@ class LinearRegression(LinearModel):
 
     def __init__(self, *, fit_intercept: bool = True) -> None:
         self.fit_intercept = fit_intercept
+
+    @property
+    def inference_(self) -> Inference | None:
+        """The standard errors and tests that `summary` prints, such as `.coef_se` and `.coef_p`.
+
+        None with a penalty, or with too few rows.
+        """
+        self._check_fitted()
+        return infer(self)
 
     def _penalty(self) -> tuple[float, bool]:
         return 0.0, False
