@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lowdim._sklearn import Transformer
+from lowdim._summaries.text import feature_names
 from lowdim.passes.affine import map_source
 from lowdim.passes.sweep import Cost
 from lowdim.sources import Source, as_source
@@ -37,11 +38,7 @@ class Selector(Transformer):
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the kept columns. Columns without names are `x0`, `x1` and so on."""
         super().get_feature_names_out(input_features)
-        names = (
-            getattr(self, "feature_names_in_", None) if input_features is None else input_features
-        )
-        if names is None:
-            return np.array([f"x{j}" for j in self.get_support(indices=True)], dtype=object)
+        names = feature_names(self) if input_features is None else input_features
         return np.asarray(names, dtype=object)[self.support_]
 
     def fit_transform(self, X: Any, y: Any = None, *, out: Any = None, **options: Any) -> Any:
