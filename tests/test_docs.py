@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from PIL import Image
 
 from tests.reference import ROOT
 
@@ -28,6 +29,12 @@ def test_the_surface_normals(python):
 def test_the_rolling_pca(python):
     report = python(RUN_SCRIPT, ROOT / "docs/examples/rolling_pca.py")
     assert float(re.search(r"fresh fit: (.*)", report)[1]) < 1e-13
+
+
+def test_the_digits(python, tmp_path):
+    python(RUN_SCRIPT, ROOT / "docs/examples/digits.py")
+    with Image.open(tmp_path / "digits.png") as picture:
+        assert picture.size == (810, 360)
 
 
 def test_the_photograph(python, tmp_path):

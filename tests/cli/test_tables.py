@@ -1,0 +1,57 @@
+"""Files with named columns and labels."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import lowdim
+
+
+@pytest.fixture
+def frame(X):
+    frame = pd.DataFrame(X[:40, :4].astype(float), columns=["age", "area", "a, b", "price"])
+    frame.insert(0, "group", ["$x", "_y$"] * 20)
+    frame.to_csv("table.csv", index=False)
+    return frame
+
+
+def test_labels_are_reported_drawn_and_carried(frame, run):
+    assert "label columns: group" in run("info table.csv")
+    text = run("pca table.csv -k 2 --scores z.csv --plot p.svg --panels scores --color group")
+    assert "not used as numbers: group" in text
+    assert "_y$" in Path("p.svg").read_text()
+    scores = pd.read_csv("z.csv")
+    assert scores.pop("group").equals(frame.group)
+    assert_allclose(scores, lowdim.PCA(2).fit_transform(frame.iloc[:, 1:]), atol=1e-12)
+
+
+def test_columns_by_name(frame, run):
+    frame.assign(notes=["7", "lost"] * 20).to_csv("mixed.csv", index=False)
+    report = run("""regress mixed.csv -y price --columns '"a, b",age' --model m.npz --json""")
+    expected = lowdim.LinearRegression().fit(frame[["a, b", "age"]], frame.price)
+    assert report["feature_names"] == ["a, b", "age"]
+    assert_allclose(report["coef"], expected.coef_)
+    run("predict m.npz table.csv p.csv")
+    assert_allclose(pd.read_csv("p.csv").prediction, expected.predict(frame))
+
+
+def test_text_options_reach_the_reader(frame, run):
+    text = frame.rename(columns={"age": "âge"}).to_csv(index=False, sep="\t", decimal=",")
+    Path("odd.txt").write_text("A title\n" + text, encoding="latin-1")
+    report = run(
+        "covariance odd.txt --delimiter tab --decimal , --encoding latin-1 --skip 1 --json"
+    )
+    assert report["feature_names"][0] == "âge"
+    assert_allclose(report["mean"], frame.iloc[:, 1:].mean())
+
+
+def test_a_name_that_could_be_a_position(frame, run, fail):
+    Path("numbered.csv").write_text("id,1,2,3\nx,1,20,300\ny,3,40,500\n")
+    assert "both a position and" in fail("covariance numbered.csv --header 1 --columns 1,2")
+    assert run("""covariance numbered.csv --header 1 --columns '"1","2"' --json""")["mean"] == [
+        2,
+        30,
+    ]
+    assert "is a label" in fail("regress table.csv -y group")
