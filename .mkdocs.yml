@@ -33,7 +33,7 @@ plugins:
             filters: ["!^_"]
             heading_level: 1
             inherited_members: true
-            members_order: [__all__, source]
+            members_order: [__all__, alphabetical]
             merge_init_into_class: true
             separate_signature: true
             show_bases: false

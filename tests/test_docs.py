@@ -5,6 +5,7 @@ import re
 import pytest
 from PIL import Image
 
+import lowdim
 from tests.reference import ROOT
 
 PAGES = [
@@ -19,6 +20,15 @@ RUN_SCRIPT = "import runpy, sys; del sys.argv[0]; runpy.run_path(sys.argv[0], ru
 def test_the_code_on_a_page_runs(python, page):
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     assert python("\n".join([*blocks, "print('done')"])).endswith("done\n")
+
+
+def test_the_site_builds_and_has_every_public_name(python, tmp_path):
+    build = "from mkdocs.__main__ import cli; cli()"
+    python(build, "build", "--strict", "-f", ROOT / ".mkdocs.yml", "--site-dir", tmp_path / "site")
+    pages = "".join(page.read_text("utf-8") for page in tmp_path.glob("site/reference/*.html"))
+    modules = lowdim, lowdim.kernels, lowdim.linalg, lowdim.plot
+    public = {f"{module.__name__}.{name}" for module in modules for name in module.__all__}
+    assert public <= set(re.findall(r'id="([\w.]+)"', pages))
 
 
 def test_the_surface_normals(python):

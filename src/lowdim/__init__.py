@@ -53,7 +53,8 @@ if TYPE_CHECKING:
     )
     from lowdim.manifold import Isomap, classical_mds
     from lowdim.selection import CorrelationFilter, SubsetSelector
-    from lowdim.sources import Source, scan
+    from lowdim.sources import Source
+    from lowdim.sources.scan import scan
 
 # Names load on first use, so that `lowdim --help` does not wait for Numba.
 _HOMES = {

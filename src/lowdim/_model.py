@@ -77,7 +77,7 @@ class Model:
         ]
         return f"{type(self).__name__}({', '.join(changed)})"
 
-    def summary(self, max_rows: int | None = _summaries.MAX_ROWS) -> None:
+    def summary(self, max_rows: int | None = 30) -> None:
         """Print what the fit found, in tables of at most `max_rows` rows."""
         self._check_fitted()
         print(_summaries.summarise(self, max_rows))

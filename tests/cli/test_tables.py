@@ -55,3 +55,11 @@ def test_a_name_that_could_be_a_position(frame, run, fail):
         30,
     ]
     assert "is a label" in fail("regress table.csv -y group")
+
+
+def test_a_zarr_folder_needs_force_too(X, run, fail):
+    run("pca X.npy -k 2 --scores z.zarr")
+    assert "--force" in fail("pca X.npy -k 3 --scores z.zarr")
+    assert "inside" in fail("pca X.npy --scores z.zarr --model z.zarr/m.npz --force")
+    run("pca X.npy -k 3 --scores z.zarr --force")
+    assert run("info z.zarr --json")["n_features"] == 3

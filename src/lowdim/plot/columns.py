@@ -49,7 +49,7 @@ def loadings(
     return ax
 
 
-def coefficients(model: Any, *, top: int = _MOST_NAMES, ax: Axes | None = None) -> Axes:
+def coefficients(model: Any, *, top: int = 25, ax: Axes | None = None) -> Axes:
     """Bars for the `top` largest coefficients of a regression, in the data's units."""
     require(model, "coef_", "a regression")
     coefs = np.atleast_2d(model.coef_)

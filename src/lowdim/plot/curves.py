@@ -67,6 +67,7 @@ def coefficient_path(
     path : tuple
         What `lasso_path` or `enet_path` returns, or just `(alphas, coefs)`.
     names : list of str, optional
+        The columns' names, for the legend.
     chosen : float, optional
         A penalty to mark, such as a `LassoCV`'s `alpha_`.
     top : int

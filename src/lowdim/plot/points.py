@@ -47,6 +47,7 @@ def scores(
     Parameters
     ----------
     components : pair of int
+        Those on the horizontal and the vertical axis.
     color : array of shape (n_samples,), optional
         Groups or numbers. In an image, a cell mixes the colours of its rows.
     labels : list of str, optional
