@@ -43,11 +43,13 @@ plugins:
 nav:
   - index.md
   - Guide:
+      - which-method.md
       - command-line.md
       - files.md
       - pca.md
       - streaming.md
       - regression.md
+      - selection.md
       - isomap.md
       - plots.md
       - eigensolvers.md

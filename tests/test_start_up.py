@@ -71,5 +71,8 @@ def test_after_warmup_a_job_compiles_nothing(python, tmp_path):
     pca.inverse_transform(pca.transform(X, out="z.npy"))
     lowdim.linalg.jacobi_eigh(X[:999, :5, None] * X[:999, None, :5])
     lowdim.linalg.top_eigh(X[:400] @ X[:400].T, 4)
+    lowdim.CorrelationFilter().fit_transform(X)
+    lowdim.SubsetSelector("best", criterion="cv").fit(X[:, :30], X[:, 40])
+    lowdim.SubsetSelector().fit(X[:900].T, X[0] + X[1])
     """
     assert python(COUNTING.format(job), NUMBA_CACHE_DIR=tmp_path) == "cached\n"

@@ -11,6 +11,7 @@ from lowdim.covariance import StreamingCovariance
 from lowdim.decomposition import PCA
 from lowdim.kernels._cache import saved_folder
 from lowdim.linear_model import LinearRegression, Ridge, lasso_path
+from lowdim.selection import CorrelationFilter, SubsetSelector
 from lowdim.sources.shard import Array, check_dtype
 
 
@@ -29,6 +30,7 @@ def warm_up(dtypes: Iterable[str]) -> str:
         PCA(1).fit(random.normal(size=(400, 400)))
         linalg.jacobi_eigh(np.eye(200))
         _regress()
+        _select()
     return str(folder)
 
 
@@ -38,6 +40,7 @@ def _reduce(X: Array) -> None:
         pca.inverse_transform(pca.transform(X, dtype=dtype))
     pca.reconstruction_error(X)
     Ridge().fit(X, np.arange(len(X)))
+    CorrelationFilter().fit(np.tile(X, 2))
     StreamingCovariance(halflife=1000).fit(X)
     StreamingCovariance().fit(X[:3]).partial_fit(X[3]).remove(X[0]).covariance_  # noqa: B018
 
@@ -59,3 +62,9 @@ def _regress() -> None:
     LinearRegression(fit_intercept=False).fit(X.T, X[0] + X[1]).score(X.T, X[0])
     for matrix in (X, scipy.sparse.csr_array(X)):
         lasso_path(matrix, X[:, 0], alphas=5, eps=0.5)
+
+
+def _select() -> None:
+    X = np.random.default_rng(0).normal(size=(40, 12))
+    for method in ("best", "backward"):
+        SubsetSelector(method).fit(X, -1)

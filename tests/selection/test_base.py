@@ -58,6 +58,20 @@ def test_columns_are_matched_by_name(model):
         model.transform(FRAME.drop(columns="b"))
 
 
+def test_columns_that_share_a_name_are_told_by_position(capsys):
+    frame = FRAME.set_axis(list("aaabbc"), axis=1)
+    duplicates = CorrelationFilter(0.8).fit(frame)
+    assert duplicates.dropped_for_ == CorrelationFilter(0.8).fit(X).dropped_for_
+    duplicates.summary()
+    assert capsys.readouterr().out.split("duplicates")[1].split() == [
+        frame.columns[j] for pair in duplicates.dropped_for_.items() for j in pair
+    ]
+    named, bare = SubsetSelector(keep="c").fit(frame, y), SubsetSelector(keep=5).fit(X, y)
+    assert named.path_["columns"] == bare.path_["columns"]
+    with pytest.raises(ValueError, match="'a', which names several columns"):
+        SubsetSelector(keep="a").fit(frame, y)
+
+
 @pytest.mark.parametrize("dtype", ["f8", "i8"])
 @pytest.mark.parametrize(("ending", "read"), [("csv", pd.read_csv), ("parquet", pd.read_parquet)])
 def test_tables_are_written_with_the_kept_names(tmp_path, dtype, ending, read):
@@ -171,7 +185,7 @@ MEMORY_SCRIPT = """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
-@pytest.mark.parametrize(("repeats", "p"), [(600, 60), (4, 3000)], ids=["tall", "wide"])
+@pytest.mark.parametrize(("repeats", "p"), [(400, 60), (10, 1200)], ids=["tall", "wide"])
 def test_files_stay_within_the_budget(python, tmp_path, repeats, p):
     rows = sample(500, p, "f4")
     np.save(tmp_path / "small.npy", np.tile(rows[:, :800], (repeats // 4, 1)))

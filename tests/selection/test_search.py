@@ -1,7 +1,6 @@
 """Each search against a slow, obvious version of itself."""
 
 import itertools
-import os
 import signal
 import threading
 
@@ -60,7 +59,7 @@ def checked_path(X, y, keep, method):
     return path
 
 
-@settings(max_examples=int(os.environ.get("EXAMPLES", 60)))
+@settings(max_examples=100)
 @given(problems())
 def test_best_subset_equals_brute_force(problem):
     X, y, keep = problem
@@ -68,7 +67,7 @@ def test_best_subset_equals_brute_force(problem):
     assert_allclose(path["rss"], [least_rss(X, y, size, keep) for size in path["size"]], rtol=1e-5)
 
 
-@settings(max_examples=int(os.environ.get("EXAMPLES", 60)))
+@settings(max_examples=100)
 @given(problems())
 def test_each_step_is_the_best_one(problem):
     X, y, keep = problem
@@ -231,6 +230,12 @@ def test_more_columns_than_rows_find_the_true_ones_by_default(method):
         assert list(model.get_support(indices=True)) == [5, 300, 699]
         assert model.criterion_ == "ebic"
         assert model.n_passes_ <= 12
+
+
+def test_a_path_up_to_a_perfect_fit_of_noise_leaves_the_choice_alone():
+    model = SubsetSelector(max_features=89).fit(*wide())
+    assert model.path_["ebic"].argmin() > 45
+    assert list(model.get_support(indices=True)) == [5, 300, 699]
 
 
 @pytest.mark.parametrize("form", ["array", "offset", "float32", "sparse", "file", "gaps"])

@@ -72,9 +72,8 @@ def correlation_filter(model: Any, max_rows: int | None) -> Summary:
     """The columns kept, and the kept column that each of the others duplicates."""
     names, kept = feature_names(model), model.get_support(indices=True)
     dropped = np.flatnonzero(~model.get_support())
-    labels = getattr(model, "feature_names_in_", range(len(names)))
-    places = {labels[j]: j for j in kept}
-    originals = [places[model.dropped_for_[labels[j]]] for j in dropped]
+    places = {names[j]: j for j in kept}
+    originals = [places.get(column, column) for column in model.dropped_for_.values()]
     values = {"selected": kept, "dropped": dropped, "dropped_for": originals}
     lines = [f"kept {len(kept):,} of {len(names):,} columns: {listed([names[j] for j in kept])}"]
     if len(dropped):

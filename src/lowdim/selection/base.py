@@ -75,6 +75,11 @@ class Selector(Transformer):
         return self._contain(_copy_columns(source, columns, None), X)
 
 
+def column_labels(names: Any, p: int) -> list[Any]:
+    """What results call the columns: their names if those all differ, and else their positions."""
+    return list(names) if names is not None and len(set(names)) == p else list(range(p))
+
+
 def kept_columns(keep: Any, column_names: Any, p: int) -> list[int]:
     """The positions that a `keep` argument means: names, numbers or a mask."""
     if keep is None:
@@ -90,6 +95,8 @@ def kept_columns(keep: Any, column_names: Any, p: int) -> list[int]:
     positions = set()
     for entry in entries:
         if isinstance(entry, str) and entry in names:
+            if len(names) < p and list(column_names).count(entry) > 1:
+                raise ValueError(f"keep has {entry!r}, which names several columns; use a position")
             positions.add(names[entry])
         elif isinstance(entry, numbers.Integral) and -p <= int(entry) < p:
             positions.add(int(entry) % p)

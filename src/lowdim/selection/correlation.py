@@ -9,7 +9,7 @@ import numpy as np
 from lowdim._config import settings
 from lowdim.linear_model.base import check, is_number
 from lowdim.passes.sweep import Blocks, Cost, fold, plan_sweep
-from lowdim.selection.base import Selector, kept_columns, support_mask
+from lowdim.selection.base import Selector, column_labels, kept_columns, support_mask
 from lowdim.selection.pairs import Correlations, correlations_of
 from lowdim.sources import Source, as_source
 from lowdim.sources.shard import Array
@@ -39,7 +39,7 @@ class CorrelationFilter(Selector):
     support_ : ndarray of bool
     dropped_for_ : dict
         For each dropped column, the kept one that it is most correlated with. Both are names, or
-        positions if there are no names.
+        positions if the columns have no distinct names.
     n_passes_ : int
     """
 
@@ -68,7 +68,7 @@ class CorrelationFilter(Selector):
     def _adopt(self, dropped: list[int], kept: list[int], n_passes: int) -> None:
         self._pairs, self.n_passes_ = sorted(zip(dropped, kept, strict=True)), n_passes
         self.support_ = ~support_mask(dropped, self.n_features_in_)
-        labels = getattr(self, "feature_names_in_", range(self.n_features_in_))
+        labels = column_labels(getattr(self, "feature_names_in_", None), self.n_features_in_)
         self.dropped_for_ = {labels[i]: labels[j] for i, j in self._pairs}
 
     def _state(self) -> dict[str, Any]:

@@ -97,7 +97,9 @@ class Planner:
             least = path.finest.resolution * self._gram.norms[-1] ** 2 / self._gram.weight
             chosen = best_row({"cv": np.maximum(table["cv"], least)}, "cv")
         else:
-            chosen = best_row(table, self._criterion)
+            # A path that was asked to go further ends in sizes that noise fits.
+            rows = slice(self._longest_trusted() + 1)
+            chosen = best_row({key: table[key][rows] for key in table}, self._criterion)
         keep = np.array(request.keep, np.intp)
         subsets = [np.union1d(subset.columns, keep) for subset in path.subsets]
         return Outcome(subsets, table, self._criterion, chosen, self._is_proved)
@@ -113,7 +115,10 @@ class Planner:
         request = self._request
         if asked := request.max_features or request.n_features:
             return min(asked - len(request.keep), self._candidates)
-        if self._is_wide and request.method != "backward":
+        return self._longest_trusted()
+
+    def _longest_trusted(self) -> int:
+        if self._is_wide and self._request.method != "backward":
             return min(most_among_many(self._rows_left, self._candidates), self._candidates)
         return self._candidates
 

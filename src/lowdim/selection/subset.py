@@ -16,7 +16,7 @@ from lowdim.linear_model.tall import Statistics, statistics_bytes
 from lowdim.passes.moments import moments_bytes
 from lowdim.passes.sweep import require_memory
 from lowdim.passes.threads import blas_threads
-from lowdim.selection.base import Selector, kept_columns, support_mask
+from lowdim.selection.base import Selector, column_labels, kept_columns, support_mask
 from lowdim.selection.criteria import CRITERIA
 from lowdim.selection.gram import LazyGram, WholeGram
 from lowdim.selection.planner import Outcome, Planner, Request
@@ -62,8 +62,8 @@ class SubsetSelector(LinearModel, Selector):
         The chosen size.
     path_ : dict
         Equal-length columns, with a row for each size: "size", "columns" (tuples of names, or of
-        positions if there are no names), "rss", "r2", "adjr2", "cp", "aic", "bic", "ebic" and,
-        if they were asked for, "cv" and its standard error "cv_se".
+        positions if there are no distinct names), "rss", "r2", "adjr2", "cp", "aic", "bic", "ebic"
+        and, if they were asked for, "cv" and its standard error "cv_se".
     criterion_ : str
         The key of `path_` that was in force.
     optimal_ : bool
@@ -193,7 +193,7 @@ def _results(
     coef, intercept = np.zeros(p), mean[-1]
     if len(chosen):
         coef[chosen], intercept = refit(chosen, statistics, data)
-    labels = np.arange(p) if names is None else np.array(names, dtype=object)
+    labels = np.array(column_labels(names, p), dtype=object)
     path = {
         "size": np.array([len(columns) for columns in outcome.subsets]),
         "columns": [tuple(labels[columns].tolist()) for columns in outcome.subsets],
