@@ -44,6 +44,7 @@ from lowdim.cli import commands, main
         ("regress X.npy -y 0 --alpha 1", "--alpha does not apply"),
         ("regress X.npy -y 0 --method ridge --positive", "--positive does not apply"),
         ("regress X.npy -y 0 --method lasso --alpha 1 --cv 3", "--cv does not apply"),
+        ("select X.npy -y 0 --output k.npy --out-dtype float16", "keep their type"),
         ("select X.npy", "name the target"),
         ("select X.npy -y 0 --keep 0", "is the target"),
         ("select X.npy --method correlation --model m.npz --plot z.png", "no picture"),

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import anndata
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -35,6 +36,31 @@ def test_columns_by_name(frame, run):
     assert_allclose(report["coef"], expected.coef_)
     run("predict m.npz table.csv p.csv")
     assert_allclose(pd.read_csv("p.csv").prediction, expected.predict(frame))
+
+
+def test_a_dropped_column_may_hold_anything_and_reaches_no_output(frame, run):
+    frame.assign(notes=["7", "lost"] * 20, owner="secret").to_csv("mixed.csv", index=False)
+    report = run("pca mixed.csv -k 2 --drop notes,owner,age --scores z.csv --json")
+    assert report["feature_names"] == ["area", "a, b", "price"]
+    assert pd.read_csv("z.csv").iloc[:, :-2].equals(frame[["group"]])
+
+
+def test_colours_from_a_column_that_is_left_out(frame, run):
+    run("pca table.csv --columns age,area --color price --plot p.svg --panels scores")
+    picture = Path("p.svg").read_text()
+    assert "price" in picture
+    assert "legend" not in picture
+
+
+def test_targets_and_colours_from_beside_the_matrix(X, frame, run):
+    rows, notes = X[:40, 5:8], frame[["group", "price"]].rename(index=str)
+    notes.assign(embedding=list(rows)).to_parquet("rows.parquet")
+    anndata.AnnData(rows, notes).write_h5ad("rows.h5ad")
+    expected = lowdim.LinearRegression().fit(rows, frame.price).coef_
+    for name in ("rows.parquet", "rows.h5ad"):
+        assert_allclose(run(f"regress {name} -y price --json")["coef"], expected)
+    run("pca rows.h5ad --color group --plot p.svg --panels scores")
+    assert "_y$" in Path("p.svg").read_text()
 
 
 def test_text_options_reach_the_reader(frame, run):

@@ -11,7 +11,8 @@ import numpy as np
 import lowdim
 from lowdim._summaries.text import Summary, counted, feature_names, printable
 from lowdim.cli.info import describe
-from lowdim.cli.inputs import Data, build, check_order, input_paths, is_model, refuse
+from lowdim.cli.inputs import Data, build, refuse
+from lowdim.cli.opening import input_paths, is_model
 from lowdim.cli.options import READING
 from lowdim.cli.outputs import Outputs
 from lowdim.cli.pictures import choose_panels
@@ -21,6 +22,7 @@ from lowdim.sources import Source
 
 _OF_DATA = *READING, "columns", "drop"
 _MISSING = "missing", "missing_value"
+_OWN_TYPE = "to kept columns, which keep their type"
 _RIDGE_ALPHAS = np.logspace(-4, 8, 25)  # Python's default, as scikit-learn's, tries only three
 
 
@@ -86,6 +88,7 @@ def select(args: Namespace) -> Summary:
         if args.criterion != "cv":
             refuse(args, ["cv", "shuffle"], "without --criterion cv")
         model = build(lowdim.SubsetSelector, args, ["method", *options])
+    refuse(args, ["out_dtype"], _OWN_TYPE)
     data = Data(args)
     if args.keep is not None:
         model.set_params(keep=data.among_features(args.keep, "--keep"))
@@ -191,7 +194,6 @@ def _regression(args: Namespace) -> Any:
 
 def _pooled(args: Namespace) -> Any:
     """The saved covariances, merged in order. Only two are in memory at once."""
-    check_order(args.input)
     total, seen = None, set()
     for path in input_paths(args):
         if path.resolve() in seen:
@@ -226,6 +228,8 @@ def _apply(args: Namespace, method: str, output_width: Callable[[Any], int]) -> 
     model = lowdim.load(args.saved)
     if not hasattr(model, method):
         raise ValueError(f"{args.saved} holds {type(model).__name__}, which has no {method}")
+    if method == "transform" and hasattr(model, "support_"):
+        refuse(args, ["out_dtype"], _OWN_TYPE)
     data = Data(args, None if method == "inverse_transform" else model._picked)
     width = output_width(model)
     if _is_like_input(args.output, data.source, width):

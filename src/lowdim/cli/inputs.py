@@ -1,20 +1,22 @@
 """From the arguments to a matrix, and to the targets, weights and colours that go with it."""
 
 import argparse
+import contextlib
 import inspect
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import lowdim
-from lowdim._model import HEADER_KEY, Picked
+from lowdim._model import Picked
 from lowdim._summaries.text import listed
-from lowdim.cli.options import READING, Selection, columns
+from lowdim.cli.opening import names_files, open_input, without_labels
+from lowdim.cli.options import Selection, columns
 from lowdim.passes.sweep import require_memory
-from lowdim.sources import Source
-from lowdim.sources.scan import _paths, holds_vector, natural_order
+from lowdim.sources import Source, as_source
+from lowdim.sources.extras import require
+from lowdim.sources.scan import holds_vector
 from lowdim.sources.shard import Array
 
 _MAY_BE_FILES = "-y", "--weights", "--color"
@@ -42,7 +44,7 @@ class Data:
     def __init__(self, args: argparse.Namespace, picked: Picked | None = None) -> None:
         target, weights = getattr(args, "target", None), getattr(args, "sample_weight", None)
         color = getattr(args, "color", None)
-        self._whole = whole = _scan(args, [text for text in (target, weights) if text])
+        self._whole = whole = open_input(args)
         self.paths = list(whole.paths)
         every = np.arange(whole.shape[1])
         kept = every if args.columns is None else self.positions(args.columns, "--columns")
@@ -62,6 +64,9 @@ class Data:
         self._features = kept[~np.isin(kept, places)]
         if not len(self._features):
             raise ValueError(f"no columns of {whole.name} are left to use")
+        self.color = self._colours(color) if color else None
+        if args.drop is not None:
+            whole = without_labels(whole, args.drop)
         self.features = whole.select(self._features)
         is_plain = whole.column_names or np.array_equal(self._features, every)
         self.picked = None if is_plain else Picked(len(every), self._features.tolist())
@@ -75,7 +80,6 @@ class Data:
         else:
             kept = self._features
         self.source = whole.select(kept)
-        self.color = self._colours(color) if color else None
 
     def positions(self, chosen: Selection, flag: str) -> Array:
         """Where columns lie in the file."""
@@ -118,8 +122,13 @@ class Data:
 
     def _column_or_file(self, text: str, flag: str) -> tuple[Array, Source]:
         whole = self._whole
-        is_name = text in (whole.column_names or []) or text in whole.label_names
-        if is_name or not _names_files(text):
+        if text in whole.label_names:
+            values = self._label(text, flag)
+            if values.dtype.kind != "f":
+                raise ValueError(f"{flag}: {text!r} is a label in {whole.name}, not numbers")
+            return np.empty(0, int), as_source(values[:, None], f"{text!r} of {whole.name}")
+        is_name = text in (whole.column_names or [])
+        if is_name or not names_files(text):
             places = self.positions([text] if is_name else columns(text), flag)
             if not len(places):
                 raise ValueError(f"{flag}: {text} picks no column of {whole.name}")
@@ -132,9 +141,19 @@ class Data:
         self.paths += source.paths
         return np.empty(0, int), source
 
+    def _label(self, name: str, flag: str) -> Array:
+        """As float64 if every cell is a number or empty, and else as it is stored."""
+        pa = require("pyarrow", "arrow", "Reading labels")
+        require_memory(32 * len(self._whole), f"{flag} for {len(self._whole):,} rows")
+        place = self._whole.label_names.index(name)
+        parts = [batch.column(place) for batch in self._whole.label_batches()]
+        with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            parts = [part.cast(pa.float64(), safe=False) for part in parts]
+        return np.concatenate([part.to_numpy(zero_copy_only=False) for part in parts] or [[]])
+
     def _colours(self, text: str) -> Array:
         if text in self._whole.label_names:
-            return self._whole.read_labels()[text]
+            return self._label(text, "--color")
         if text.lower().endswith(".npy") and Path(text).is_file():  # it may hold text
             self.paths.append(Path(text))
             values = np.load(text, mmap_mode="r")
@@ -146,31 +165,6 @@ class Data:
         return _vector(self._column_or_file(text, "--color")[1], "--color")
 
 
-def _scan(args: argparse.Namespace, beside: list[str]) -> Source:
-    """With columns chosen by name, the others are not looked at, so they may hold anything."""
-    check_order(args.input)
-    options = {name: getattr(args, name) for name in READING if getattr(args, name) is not None}
-    if args.command == "info" and holds_vector(args.input[0]):
-        options.setdefault("shape", (-1, 1))
-    others = [columns(text) for text in beside if not _names_files(text)]
-    others += [chosen for chosen in (args.drop, getattr(args, "keep", None)) if chosen is not None]
-    selections = [args.columns, *others]
-    named = [each for each in selections if each and isinstance(each[0], str)]
-    if len(named) == len(selections) and Path(args.input[0]).suffix != ".npy":
-        options["columns"] = list(dict.fromkeys(name for chosen in named for name in chosen))
-    return lowdim.scan(args.input, **options)
-
-
-def _names_files(text: str) -> bool:
-    """A file that is named like a position, or has no ending, does not hide a column."""
-    if not Path(text).suffix:
-        return False
-    try:
-        return bool(_paths(text))
-    except FileNotFoundError:
-        return False
-
-
 def _vector(source: Source, flag: str) -> Array:
     if source.shape[1] != 1:
         raise ValueError(f"{flag} takes one column, but got {source.shape[1]:,} of {source.name}")
@@ -178,25 +172,6 @@ def _vector(source: Source, flag: str) -> Array:
         return np.load(source.paths[0], mmap_mode="r")
     require_memory(16 * len(source), f"{flag} for {len(source):,} rows", "Give a 1-D .npy file. ")
     return source.read(0, len(source))[:, 0]
-
-
-def check_order(names: list[str]) -> None:
-    if names == sorted(names) != sorted(names, key=natural_order):
-        raise ValueError(
-            "the files come in alphabetical order, with 10 before 2; quote the pattern, as in "
-            "'part*.npy', to take them in numerical order"
-        )
-
-
-def input_paths(args: argparse.Namespace) -> list[Path]:
-    return [path for pattern in args.input for path in _paths(pattern)]
-
-
-def is_model(path: Path) -> bool:
-    if not (path.is_file() and zipfile.is_zipfile(path)):
-        return False
-    with zipfile.ZipFile(path) as archive:
-        return f"{HEADER_KEY}.npy" in archive.namelist()
 
 
 def refuse(args: argparse.Namespace, names: Any, reason: str) -> None:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import lowdim
 from lowdim import plot
 from lowdim.cli.inputs import Data
@@ -22,6 +24,12 @@ _OF_MODEL: dict[str, Callable[..., Any]] = {
     "coefficients": plot.coefficients,
     "criterion": plot.subset_criteria,
 }
+
+
+class _Named(np.ndarray):
+    """As a pandas Series is, so that the legend gets a title."""
+
+    name: str
 
 
 def check_format(path: str) -> None:
@@ -68,6 +76,10 @@ def draw(args: argparse.Namespace, model: Any, data: Data | None) -> None:
     panels = choose_panels(args, model, data is not None)
     if not args.panels and "scores" in panels and len(model.get_feature_names_out()) < 2:
         panels = ["scree"]
+    color = None
+    if data and data.color is not None:
+        color = data.color.view(_Named)
+        color.name = args.color
     width, height = _PANEL_INCHES
     # A bare Figure needs no display.
     figure = matplotlib("figure").Figure((width * len(panels), height), 130, layout="constrained")
@@ -75,10 +87,10 @@ def draw(args: argparse.Namespace, model: Any, data: Data | None) -> None:
         if name in _OF_MODEL:
             _OF_MODEL[name](model, ax=ax)
         elif data is None or args.command == "isomap":
-            plot.scores(model, color=data and data.color, ax=ax)
+            plot.scores(model, color=color, ax=ax)
         elif name == "reconstruction":
             plot.reconstruction(model, data.source, ax=ax)
         else:
-            getattr(plot, name)(model, data.source, color=data.color, ax=ax)
+            getattr(plot, name)(model, data.source, color=color, ax=ax)
     with atomic_file(Path(args.plot).expanduser().resolve()) as file:
         figure.savefig(file, format=Path(args.plot).suffix[1:].lower())
