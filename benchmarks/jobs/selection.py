@@ -90,8 +90,11 @@ def correlation(dtype, size, folder):
             return filter_faults(sizes, model.support_, model.threshold)
         return np.triu((abs(result) > model.threshold) != (sizes > model.threshold), 1).sum()
 
-    peer = partial(np.corrcoef, X, rowvar=False, dtype=dtype)
-    return Race({"lowdim": partial(model.fit, X), "numpy.corrcoef": peer}, error)
+    peer = partial(np.corrcoef, X, rowvar=False)
+    contenders = {"lowdim": partial(model.fit, X), "numpy.corrcoef": peer}
+    if dtype == "float32":
+        contenders["in float32"] = partial(peer, dtype=dtype)
+    return Race(contenders, error)
 
 
 JOBS = [

@@ -3,6 +3,7 @@
 import itertools
 import signal
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -191,6 +192,21 @@ def test_a_search_too_deep_for_the_budget_is_refused():
         with pytest.raises(MemoryError, match="A small max_features"):
             SubsetSelector("best", time_limit=1).fit(X, y)
         assert SubsetSelector("best", max_features=2).fit(X, y).optimal_
+
+
+@pytest.mark.parametrize(("method", "criterion"), [("stepwise", "bic"), ("backward", "cv")])
+def test_the_longest_paths_keep_to_the_budget(method, criterion):
+    X, y = regression(600, 200, 0.9)
+    model = SubsetSelector(method, criterion=criterion, max_features=200, cv=2).fit(X[:, :9], y)
+    with lowdim.config(memory="8MiB", threads=1):
+        tracemalloc.start()
+        try:
+            model.fit(X, y)
+            assert tracemalloc.get_traced_memory()[1] < 6 * 2**20
+        finally:
+            tracemalloc.stop()
+        with pytest.raises(MemoryError, match="method='stepwise'"):
+            SubsetSelector("backward").fit(np.tile(X, 2), y)
 
 
 def test_ctrl_c_stops_the_search(monkeypatch):

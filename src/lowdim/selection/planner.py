@@ -77,6 +77,7 @@ class Planner:
             path, errors = self._forward_by_test_error(Trials(statistics))
         else:
             path = self._whole_path()
+            del self._walk  # each split's search needs the room
             if self._criterion == "cv":
                 errors = self._test_errors(splits, len(path.subsets) - 1)
         table, kept, sizes = self._table(path), len(request.keep), len(path.subsets)

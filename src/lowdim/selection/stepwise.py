@@ -31,7 +31,7 @@ class Walk:
     def __init__(self, gram: Gram, keep: Sequence[int]) -> None:
         self.gram, self._k, self._inflation = gram, 0, 1.0
         self._table = moves.new_table(0, gram.floors)
-        self._returns: set[frozenset[int]] = set()  # so that rounding cannot cause a cycle
+        self._returns: set[int] = set()  # hashes of models, so that rounding cannot cause a cycle
         self.reserve(len(keep))
         self._restart(keep)
         self.n_forced = self._k
@@ -117,8 +117,10 @@ class Walk:
         if self.size < 2 or (record := self.best[self.size - 1].rss) <= RESOLUTION:
             return False
         position, cost = moves.cheapest_member(self._table, self.n_forced, self._k, tie(self.rss))
-        rest = np.delete(self._members, position)
-        if self.rss + cost >= record - tie(record) or (key := frozenset(rest)) in self._returns:
+        if self.rss + cost >= record - tie(record):
+            return False
+        key = hash(frozenset(np.delete(self._members, position).tolist()))
+        if key in self._returns:
             return False
         self._returns.add(key)
         self._drop(position)

@@ -134,6 +134,8 @@ class SubsetSelector(LinearModel, Selector):
             require_memory(needed, f"Ranking {data.p:,} columns by test error", remedy)
             return True
         if self.method in ("best", "backward") or self.criterion == "cp":
+            remedy = "method='stepwise', by any criterion but 'cp', needs less. "
+            require_memory(needed, f"This search of {data.p:,} columns", remedy)
             return True
         fits = needed + 2**23 <= settings().memory
         return data.p <= 32 or (fits and (data.p <= _FEW_COLUMNS or data.n > data.p + 1))
