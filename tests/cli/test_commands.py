@@ -53,6 +53,13 @@ def test_merged_covariances_give_the_pca_of_all_rows(X, run):
     assert_allclose(run("pca all.npz -k 3 --json")["explained_variance"], svd_pca(X)[0][:3])
 
 
+def test_a_weighted_pca_is_that_of_repeated_rows(X, run):
+    np.save("w.npy", weights := np.arange(300) % 3)
+    report = run("pca X.npy -k 3 --weights w.npy --scores z.npy --json")
+    assert_allclose(report["explained_variance"], svd_pca(X.repeat(weights, 0))[0][:3])
+    assert np.load("z.npy").shape == (300, 3)
+
+
 def test_weights_from_a_column_or_a_file(X, run):
     np.save("w.npy", weights := np.arange(300) % 3)
     np.save("both.npy", np.column_stack([weights, X]))

@@ -46,11 +46,19 @@ def pca(args: Namespace) -> Summary:
         pooled = _pooled(args)
         model = lowdim.PCA.from_covariance(pooled, **model.get_params())
         outputs.save(model, pooled._picked)
+    elif args.sample_weight:
+        refuse(args, _MISSING, "with --weights")
+        data = Data(args)
+        outputs = Outputs(args, data.paths)
+        choose_panels(args, model, has_rows=True)
+        stream = lowdim.StreamingCovariance().fit(data.source, **data.fit_options)
+        model = lowdim.PCA.from_covariance(stream, **model.get_params())
+        outputs.save(model, data.picked)
     else:
         data = Data(args)
         outputs = _fit(args, model, data)
-        if args.scores:
-            model.transform(data.source, **outputs.options("scores"))
+    if data and args.scores:
+        model.transform(data.source, **outputs.options("scores"))
     if args.loadings:
         outputs.write("loadings", model.components_, feature_names(model))
     return outputs.finish(model, data)
