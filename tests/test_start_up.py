@@ -74,5 +74,7 @@ def test_after_warmup_a_job_compiles_nothing(python, tmp_path):
     lowdim.CorrelationFilter().fit_transform(X)
     lowdim.SubsetSelector("best", criterion="cv").fit(X[:, :30], X[:, 40])
     lowdim.SubsetSelector().fit(X[:900].T, X[0] + X[1])
+    lowdim.Isomap(12, 3).fit(X[:1500, :3]).transform(X[:99, :3])
+    lowdim.Isomap(n_landmarks=50).fit(X[:3000]).transform(X[:99])
     """
     assert python(COUNTING.format(job), NUMBA_CACHE_DIR=tmp_path) == "cached\n"

@@ -11,6 +11,7 @@ from lowdim.covariance import StreamingCovariance
 from lowdim.decomposition import PCA
 from lowdim.kernels._cache import saved_folder
 from lowdim.linear_model import LinearRegression, Ridge, lasso_path
+from lowdim.manifold import Isomap, classical_mds
 from lowdim.selection import CorrelationFilter, SubsetSelector
 from lowdim.sources.shard import Array, check_dtype
 
@@ -31,6 +32,7 @@ def warm_up(dtypes: Iterable[str]) -> str:
         linalg.jacobi_eigh(np.eye(200))
         _regress()
         _select()
+        _unroll()
     return str(folder)
 
 
@@ -68,3 +70,12 @@ def _select() -> None:
     X = np.random.default_rng(0).normal(size=(40, 12))
     for method in ("best", "backward"):
         SubsetSelector(method).fit(X, -1)
+
+
+def _unroll() -> None:
+    """Few and many columns take different searches, for neighbours and for paths."""
+    random = np.random.default_rng(0)
+    for X in (random.random((1000, 2)), random.random((1000, 60), np.float32)):
+        for landmarks in (None, 20):
+            Isomap(n_landmarks=landmarks).fit(X).transform(X[:9])
+    classical_mds(1 - np.eye(4), 2)
