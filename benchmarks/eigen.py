@@ -53,6 +53,9 @@ class StartUp:
     def timeraw_import(self):
         return "from lowdim import PCA"
 
+    def timeraw_help(self):
+        return "from lowdim.cli.parser import make_parser; make_parser().format_help()"
+
     def timeraw_cached_fit(self):
         return self.script
 

@@ -1,0 +1,24 @@
+"""asv benchmarks of the pictures that read every row."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import lowdim
+
+from .workloads import factor_data
+
+
+class Density:
+    params = ([False, True],)
+    param_names = ("coloured",)
+
+    def setup(self, coloured):
+        self.X = factor_data(1_000_000, 32)
+        self.pca = lowdim.PCA(2).fit(self.X)
+        self.color = np.arange(len(self.X)) % 5 if coloured else None
+
+    def time_scores(self, coloured):
+        lowdim.plot.scores(self.pca, self.X, color=self.color, ax=Figure().subplots())
+
+    def peakmem_scores(self, coloured):
+        self.time_scores(coloured)
