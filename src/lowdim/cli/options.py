@@ -16,7 +16,7 @@ Selection = Sequence[int | slice] | Sequence[str]
 # Passed to `scan` as they are.
 READING = (
     "dtype", "shape", "order", "offset", "key", "labels", "header", "skip", "delimiter", "decimal",
-    "thousands", "encoding", "na_values",
+    "thousands", "encoding", "na_values", "footer",
 )  # fmt: skip
 
 
@@ -81,6 +81,7 @@ def add_reading(parser: Parser) -> None:
     add("--encoding", help="such as utf-16 or latin-1")
     add("--skip", type=int, metavar="N", help="the lines above the table")
     add("--header", type=int, metavar="N", help="the header rows, of which the first has the names")
+    add("--footer", type=int, metavar="N", help="last lines to leave out, such as totals")
     add("--na-values", type=names, metavar="CELLS", help="those that mean missing, such as NA,?")
     add = parser.add_argument_group("raw binary files").add_argument
     add("--dtype", help="such as float32 or '>i2'")

@@ -43,6 +43,7 @@ def scan(
     thousands: str | None = None,
     encoding: str | None = None,
     na_values: Any = None,
+    footer: int | None = None,
 ) -> Source | Stream:
     """Describe a matrix without loading it. Only headers are read, except that text is parsed.
 
@@ -63,16 +64,16 @@ def scan(
     labels : list of names
         Columns of a table to carry to the output as labels, though they hold numbers. For
         `.h5ad`, columns of `obs`.
-    header, skip
-        For text: the number of header rows, of which the first has the names, and the number of
-        lines above the table. Default: found from the file.
+    header, skip, footer
+        For text: the number of header rows, of which the first has the names; of lines above the
+        table; and of last rows to leave out, such as totals. Default: found from the file.
     delimiter, decimal, thousands, encoding, na_values
         For text: the marks between fields, before a fraction and between groups of digits;
-        `"utf-8"`, `"utf-16"` or `"latin-1"`; and the cells that mean NaN, such as `["NA"]`.
+        an encoding such as `"cp1252"`; and the cells that mean NaN, such as `["NA"]`.
     """
     _check_layout(shape, order, offset)
     shape = None if shape is None else (int(shape[0]), int(shape[1]))
-    text = header, skip, delimiter, decimal, thousands, encoding, _listed(na_values)
+    text = header, skip, delimiter, decimal, thousands, encoding, _listed(na_values), footer
     options = Options(dtype, shape, order, offset, key, columns, _listed(labels), *text)
     if is_one_shot(what):
         return Stream(

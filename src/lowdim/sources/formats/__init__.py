@@ -27,6 +27,7 @@ class ScanOptions(TypedDict, total=False):
     thousands: str | None
     encoding: str | None
     na_values: Any
+    footer: int | None
 
 
 class Options(NamedTuple):
@@ -46,6 +47,7 @@ class Options(NamedTuple):
     thousands: str | None = None
     encoding: str | None = None
     na_values: list[str] | None = None
+    footer: int | None = None
 
     def given(self) -> list[str]:
         """Those that were set, apart from `columns`, which every input takes."""

@@ -1,19 +1,25 @@
-"""Arrow's IPC files (Feather) and streams. The library decodes a column's batch whole."""
+"""Arrow's IPC files (Feather) and streams.
+
+The library decodes a column's batch whole. A batch of embeddings can take gigabytes, so a column
+of lists is streamed from its buffers instead.
+"""
 
 import contextlib
-import struct
+import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from lowdim.sources.formats import Options
+from lowdim.sources.formats.arrow_index import MAGIC, Extent, batch_headers
 from lowdim.sources.formats.pieces import piece_bytes
 from lowdim.sources.formats.tables import Batches, TableShard
 from lowdim.sources.shard import Shard
 
-_MAGIC = b"ARROW1"
+_CODEC_BYTES = 2**23  # a decompressor's window and buffers
 
 
 class ArrowShard(TableShard):
@@ -22,19 +28,53 @@ class ArrowShard(TableShard):
     def __init__(self, path: Path, options: Options) -> None:
         super().__init__(path, str(path))
         with self._reading(), self._open() as file:
-            self._is_stream = file.read(len(_MAGIC)) != _MAGIC
+            self._is_stream = file.read(len(MAGIC)) != MAGIC
             reader = self._reader(file, [])
             if self._is_stream:
                 self._is_packed = True
                 batches = [(len(batch), any(map(_has_nulls, batch.columns))) for batch in reader]
             else:
-                headers = list(_batch_headers(file))
-                self._is_packed = any(packed for _, _, packed in headers)
-                batches = [header[:2] for header in headers]
+                batches, self._is_packed = [], False
+                for header in batch_headers(file):
+                    batches.append((header.rows, any(header.null_counts)))
+                    self._is_packed |= any(extent.codec for extent in header.buffers[:1])
         rows = [count for count, _ in batches]
         self._longest, self._has_nulls = max(rows, default=0), any(nulls for _, nulls in batches)
         self._describe(reader.schema, [sum(rows)] if self._is_stream else rows, options)
         self.slices_columns &= not self._is_stream
+        self._lists_at: list[Any] = []
+        if self._is_list:
+            self._find_lists(reader.schema)
+            self._find_width(reader.schema)
+
+    def _find_lists(self, schema: Any) -> None:
+        field = schema.field(self._fields[0])
+        self._key, self._kind = field.name, getattr(field.type, "storage_type", field.type)
+        if (
+            not self._is_stream
+            and pa.types.is_primitive(self._kind.value_type)
+            and self._kind.value_type != pa.bool_()
+        ):
+            with self._reading(), self._open() as file:
+                found = [h.list_buffers(schema, self._fields[0]) for h in batch_headers(file)]
+            self._lists_at = found if all(found) else []
+
+    def _list_batches(self, file: Any, group: int) -> Batches:
+        extents: list[Extent] = self._lists_at[group]
+        values, kind = extents[-1].stream(file), self._kind.value_type
+        rows, size = int(self._starts[group + 1] - self._starts[group]), kind.byte_width
+        if isinstance(self._kind, pa.FixedSizeListType):
+            ends = np.arange(rows + 1) * self._kind.list_size
+        else:
+            index = np.dtype("<i8" if isinstance(self._kind, pa.LargeListType) else "<i4")
+            ends = np.frombuffer(extents[1].stream(file).read((rows + 1) * index.itemsize), index)
+            values.read(int(ends[0]) * size)
+        step = max(piece_bytes() // (self.shape[1] * size), 1)
+        for start in range(0, rows, step):
+            offsets = ends[start : start + step + 1].astype(np.int64) - ends[start]
+            content = values.read_buffer(int(offsets[-1]) * size)
+            flat = pa.Array.from_buffers(kind, int(offsets[-1]), [None, content])
+            yield pa.record_batch({self._key: pa.LargeListArray.from_arrays(offsets, flat)})
 
     def _open(self) -> Any:
         return pa.OSFile(str(self.path))
@@ -62,12 +102,15 @@ class ArrowShard(TableShard):
 
         with self._open() as file:
             reader = self._reader(file, fields)
-            yield batches
+            is_streamed = self._lists_at and fields == self._fields
+            yield functools.partial(self._list_batches, file) if is_streamed else batches
 
     def _narrowest(self) -> int:
         return self.shape[1] if self._is_stream else super()._narrowest()
 
     def _decoding_bytes(self, width: int) -> int:
+        if self._lists_at:
+            return 16 * self._longest + 4 * max(piece_bytes(), 8 * self.shape[1]) + _CODEC_BYTES
         width = max(width, self._narrowest())
         batch = self._longest * width * self.dtype.itemsize
         converted = min(batch, max(piece_bytes(), 1024 * width * self.dtype.itemsize))
@@ -77,44 +120,6 @@ class ArrowShard(TableShard):
 
 def _has_nulls(column: Any) -> bool:
     return bool(column.null_count) or (hasattr(column, "values") and _has_nulls(column.values))
-
-
-def _batch_headers(file: Any) -> Iterator[tuple[int, bool, bool]]:
-    """Each batch's rows, whether it has nulls, and whether it is compressed.
-
-    The library tells these only by reading the batch. They are in the flatbuffers that Arrow's
-    File.fbs and Message.fbs describe.
-    """
-    end = file.size() - len(_MAGIC) - 4
-    (size,) = struct.unpack("<i", file.read_at(4, end))
-    footer = file.read_at(size, end - size)
-    for offset, length, _ in _structs(footer, _field(footer, _follow(footer, 0), 3), "<qi4xq"):
-        message = file.read_at(length, offset)
-        message = message[8 if message.startswith(b"\xff" * 4) else 4 :]
-        batch = _follow(message, _field(message, _follow(message, 0), 2))
-        rows, nodes, _, compression = (_field(message, batch, i) for i in range(4))
-        has_nulls = any(nulls for _, nulls in _structs(message, nodes, "<qq"))
-        yield rows and struct.unpack_from("<q", message, rows)[0], has_nulls, bool(compression)
-
-
-def _follow(data: bytes, position: int) -> int:
-    return position + struct.unpack_from("<I", data, position)[0]
-
-
-def _field(data: bytes, table: int, index: int) -> int:
-    """Where a table's field is, or 0 if it has its default."""
-    directory = table - struct.unpack_from("<i", data, table)[0]
-    if 4 + 2 * index >= struct.unpack_from("<H", data, directory)[0]:
-        return 0
-    (offset,) = struct.unpack_from("<H", data, directory + 4 + 2 * index)
-    return offset and table + offset
-
-
-def _structs(data: bytes, field: int, layout: str) -> Iterator[tuple[Any, ...]]:
-    if field:
-        start = _follow(data, field) + 4
-        size = struct.unpack_from("<I", data, start - 4)[0] * struct.calcsize(layout)
-        yield from struct.iter_unpack(layout, data[start : start + size])
 
 
 def open_shard(path: Path, options: Options) -> Shard:

@@ -60,7 +60,7 @@ class ChunkedShard(DecodedShard):
         self._tiles_are_tall = rows >= width
         self.slices_columns = 4 * width <= p
         self.column_major = self.slices_columns and 2 * rows >= n
-        self.seeks = n > 256 * rows
+        self.seeks = n > 256 * self._piece_rows(p)
 
     def _narrowest(self) -> int:
         return min(self._chunk[1], self.shape[1])

@@ -30,6 +30,8 @@ class ParquetShard(TableShard):
         self._leaves = list(itertools.accumulate(map(_leaf_count, schema.types), initial=0))
         groups = self._groups()
         self._describe(schema, [group.num_rows for group in groups], options)
+        if self._is_list:
+            self._find_width(schema)
         longest = max(groups, key=lambda group: group.num_rows, default=None)
         chunks = [longest.column(self._leaves[j]) for j in self._fields] if longest else []
         page = (

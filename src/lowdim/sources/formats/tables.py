@@ -66,15 +66,17 @@ class TableShard(DecodedShard):
         self._needs_cast = any(schema.field(j).type != self._type for j in self._fields)
         self.column_major = self.slices_columns = not self._is_list
         self.shape = int(self._starts[-1]), len(self._fields)
-        if self._is_list:
-            kind = kinds[self._fields[0]]
-            self.shape = self.shape[0], sys.maxsize  # so that few rows are read to learn the width
-            self.shape = self.shape[0], getattr(kind, "list_size", None) or self._first_length()
+
+    def _find_width(self, schema: Any) -> None:
+        """Of a column of lists, once `_opened` works."""
+        kind = _stored_type(schema.field(self._fields[0]).type)
+        self.shape = self.shape[0], sys.maxsize  # so that few rows are read to learn the width
+        self.shape = self.shape[0], getattr(kind, "list_size", None) or self._first_length()
 
     def _first_length(self) -> int:
         if self.shape[0]:
             with self._reading(), self._opened(self._fields) as batches:
-                first = next(batches(self._group_of(0))).column(0)[0].as_py()
+                first = next(filter(len, batches(self._group_of(0)))).column(0)[0].as_py()
             if first:
                 return len(first)
         raise ValueError(f"{self.name} has no list in its first row, so its width is unknown")

@@ -16,12 +16,12 @@ import pyarrow.compute as pc
 
 from lowdim.sources.files import FileShard, Layout, StoredShard
 from lowdim.sources.formats import Options
-from lowdim.sources.formats.text_cells import Cells, Notation, find_head, lookalike_remedy
-from lowdim.sources.formats.text_rows import find_dialect
+from lowdim.sources.formats.text_cells import Cells, Notation, Totals, find_head, lookalike_remedy
+from lowdim.sources.formats.text_rows import Irregular, NotANumber, Text, find_dialect
 from lowdim.sources.scratch import Unpacked
 from lowdim.sources.shard import Array, Columns, Shard, Spans
 
-_HEAD_ROWS = 100
+_HEAD_ROWS, _HEAD_CELLS = 100, 2**15
 _ROW_NAMES = "Unnamed: 0"  # pandas's name for the untitled first column that it and R write
 
 
@@ -33,23 +33,38 @@ class TextShard(StoredShard):
 
     def __init__(self, path: Path, options: Options) -> None:
         super().__init__(path, str(path))
-        for option in ("header", "skip"):
+        for option in ("header", "skip", "footer"):
             value = getattr(options, option)
             if value is not None and not (isinstance(value, numbers.Integral) and int(value) >= 0):
                 raise ValueError(f"{option} must be a number of lines, not {value!r}")
         self._notation = Notation(options)
-        self._dialect = find_dialect(self.path, options)
-        self._read_head(options)
-        self._numbers, self._labels = Unpacked(), Unpacked()
-        self._numbers.path(self._parse)
+        text = Text(self.path, self.name, options, tidy=False)
+        try:
+            self._load(text, options)
+        except Irregular:  # DuckDB takes neither mixed line ends nor lines of spaces
+            if text.is_copied:
+                raise
+            self._load(Text(self.path, self.name, options, tidy=True), options)
         self._classify()
+        if options.footer is None and self._totals.end_the_table():
+            raise ValueError(
+                f"{self._place(self._totals.last_row)} seems to hold the totals of the rows above. "
+                "Pass footer=1 to leave it out, or footer=0 if it is data."
+            )
+
+    def _load(self, text: Text, options: Options) -> None:
+        self._dialect = find_dialect(text, options)
+        text.plan(self._dialect.width)
+        self._read_head(options)
+        self._numbers = Unpacked()
+        self._numbers.path(self._parse)
 
     def _place(self, row: int) -> str:
         return f"{self.name}, line {self._dialect.line_of(row)}"
 
     def _read_head(self, options: Options) -> None:
         dialect = self._dialect
-        rows = dialect.first_rows(_HEAD_ROWS)
+        rows = dialect.first_rows(min(max(_HEAD_CELLS // dialect.width, 12), _HEAD_ROWS))
         flat = self._notation.read(pa.array([cell for row in rows for cell in row], pa.string()))
         cells = Cells(*(part.reshape(len(rows), dialect.width) for part in flat))
         skipped = dialect.skip and options.skip is None
@@ -73,6 +88,11 @@ class TextShard(StoredShard):
         # A column that is empty so far is kept both ways.
         self._as_numbers = np.flatnonzero(~self._forced & (has_number | ~has_text))
         self._as_labels = np.flatnonzero(self._forced | ~has_number)
+        self._plain: list[int] = []
+        # DuckDB can pass over one header row, at the very top.
+        is_simple = not self._data_row or dialect.line_of(self._data_row - 1) == dialect.skip + 1
+        if self._notation.is_plain and is_simple:
+            self._plain = np.flatnonzero(~self._forced & has_number & ~has_text).tolist()
 
     def _short_header(self) -> list[str | None]:
         """The sniffer skips lines of another length. Only titles above a header may go unread."""
@@ -82,53 +102,73 @@ class TextShard(StoredShard):
         is_text = self._notation.read(pa.array(titles, pa.string())).is_text
         if dialect.skip == 1 and 1 < len(titles) == dialect.width - 1 and is_text.all():
             return [None, *titles]  # R's write.table has no title for the row names
-        raise ValueError(
+        raise Irregular(
             f"{self.name}, line {dialect.skip + 1} has {dialect.width} fields, unlike the lines "
             f"above it. If those are not part of the table, pass skip={dialect.skip}."
         )
 
     def _parse(self, file: IO[bytes]) -> Generator[None, None, None]:
-        # Arrow's stream is written while the numbers are, so one parse serves both.
-        steps = self._parse_batches(file)
-        self._labels = Unpacked()
+        """DuckDB converts the columns that start as plain numbers, unless they do not stay so."""
+        self._check_unchanged()
+        try:
+            try:
+                self._store(file, self._plain)
+            except NotANumber:
+                file.seek(0)
+                file.truncate()
+                self._store(file, [])
+        finally:
+            self._check_unchanged()
+        self._dialect.text.drop_copy()
+        yield
 
+    def _store(self, file: IO[bytes], plain: list[int]) -> None:
         def fill(labels: IO[bytes]) -> Generator[None, None, None]:
             fields = [(f"c{j}", pa.string()) for j in self._as_labels]
             with pa.ipc.new_stream(labels, pa.schema(fields)) as stream:
-                for batch in steps:
+                for batch, values in self._parsed_batches(plain):
+                    file.write(values.ravel().data)
                     stream.write_batch(batch.select(self._as_labels.tolist()))
                     yield
 
-        self._check_unchanged()
+        self._labels = Unpacked()
         self._labels_path = self._labels.path(fill)
-        self._check_unchanged()
-        yield
 
-    def _parse_batches(self, file: IO[bytes]) -> Iterator[Any]:
-        self._first_number: dict[int, tuple[int, str]] = {}
+    def _parsed_batches(self, plain: list[int]) -> Iterator[tuple[Any, Array]]:
+        self._first_number = dict.fromkeys(plain, (0, ""))
         self._first_text: dict[int, tuple[int, str]] = {}
-        self._count = seen = 0
-        for batch in self._dialect.batches():
+        self._count, self._totals = 0, Totals()
+        others = sorted(set(np.flatnonzero(~self._forced).tolist()) - set(plain))
+        places = {j: i for i, j in enumerate(self._as_numbers.tolist())}
+        seen = self._data_row if plain else 0
+        for batch in self._dialect.batches(set(plain), header=bool(seen)):
             rows, seen = np.arange(seen, seen + len(batch)), seen + len(batch)
             kept = (rows >= self._data_row) & _is_used(batch)
             if not kept.all():
                 batch, rows = batch.filter(kept), rows[kept]
-            values = np.empty((len(self._as_numbers), len(batch)))
-            targets = dict(zip(self._as_numbers.tolist(), values, strict=True))
-            for j in np.flatnonzero(~self._forced).tolist():
+            if not len(batch):
+                continue
+            values = np.empty((len(batch), len(places)))
+            if plain:
+                converted = batch.select(plain).to_tensor(null_to_nan=True).to_numpy()
+                if len(plain) == len(places):
+                    values = converted
+                else:
+                    values[:, [places[j] for j in plain]] = converted
+            for j in others:
                 column = batch.column(j)
-                cells = self._notation.read(column, j in targets and j not in self._first_text)
-                if j in targets:
-                    targets[j][:] = cells.values
-                for first, flags in (
-                    (self._first_number, cells.is_number),
-                    (self._first_text, cells.is_text),
-                ):
+                cells = self._notation.read(column, j in places and j not in self._first_text)
+                if j in places:
+                    values[:, places[j]] = cells.values
+                found = (self._first_number, cells.is_number), (self._first_text, cells.is_text)
+                for first, flags in found:
                     if j not in first and flags.any():
                         first[j] = int(rows[flags.argmax()]), column[flags.argmax()].as_py()
-            file.write(np.ascontiguousarray(values.T).ravel().data)
             self._count += len(batch)
-            yield batch
+            self._totals.add(
+                values, int(rows[-1]), [batch[j][-1].as_py() for j in self._as_labels[:3].tolist()]
+            )
+            yield batch, values
 
     def _classify(self) -> None:
         features: list[int] = []
@@ -197,10 +237,10 @@ class TextShard(StoredShard):
 def _is_used(batch: Any) -> Array:
     """False for the rows of empty cells that spreadsheets leave. In one column, they are gaps."""
     used = np.full(len(batch), batch.num_columns == 1)
-    for column in batch.columns:
+    for j in range(batch.num_columns):
         if used.all():
             break
-        used |= pc.is_valid(column).to_numpy(zero_copy_only=False)
+        used |= pc.is_valid(batch.column(j)).to_numpy(zero_copy_only=False)
     return used
 
 

@@ -13,6 +13,7 @@ from lowdim.sources.shard import Array
 
 _NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 _NOT_FINITE = r"(?i)^[+-]?(nan|inf|infinity)$"
+_TOTAL = r"(?i)\s*(grand )?totals?:?\s*"
 _FIGURE = r"([0-9]{1,3}([,.'’ \xa0\u202f][0-9]{2,3})*[,.'’ \xa0\u202f][0-9]{3}|[0-9]*)([.,][0-9]+)?"  # noqa: RUF001
 _SIGNS = r"[-+−($€£¥\s]*"  # noqa: RUF001
 # Text that is likely to be a number in another notation, and what settles it.
@@ -51,10 +52,10 @@ class Notation:
                 f"thousands must be one mark other than the decimal one, not {self._thousands!r}"
             )
         self._missing = pa.array(["", *(options.na_values or [])])
-        self._is_plain = self._decimal == "." and not self._thousands and not options.na_values
+        self.is_plain = self._decimal == "." and not self._thousands and not options.na_values
 
     def read(self, column: Any, expects_numbers: bool = False) -> Cells:
-        if self._is_plain and expects_numbers:
+        if self.is_plain and expects_numbers:
             try:
                 values = _floats(column)
                 return Cells(values, np.isfinite(values), np.zeros(len(values), bool))
@@ -88,6 +89,30 @@ def lookalike_remedy(cell: str) -> str | None:
     """What to do about a cell that is text to us, if it seems to be a number."""
     matches = (remedy for pattern, remedy in _LOOKALIKES if re.fullmatch(pattern, cell.strip()))
     return next(matches, None) if len(cell) < 2000 else None
+
+
+class Totals:
+    """Tells whether a table's last row sums up the others, as a spreadsheet's often does."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._sums: Any = 0.0
+
+    def add(self, values: Array, last_row: int, last_labels: list[str | None]) -> None:
+        with np.errstate(all="ignore"):
+            sums = values.sum(axis=0)
+            self._sums += np.nansum(values, axis=0) if np.isnan(sums).any() else sums
+        self._count += len(values)
+        self._last, self.last_row, self._labels = values[-1].copy(), last_row, last_labels
+
+    def end_the_table(self) -> bool:
+        with np.errstate(all="ignore"):
+            agrees = np.isclose(self._sums - self._last, self._last, rtol=1e-3, atol=0)
+        evidence = np.count_nonzero(agrees & (self._last != 0) & np.isfinite(self._last))
+        if any(re.fullmatch(_TOTAL, label or "") for label in self._labels):
+            return self._count > 2
+        is_likely = self._count > 4 and evidence * (self._count - 3) > 5  # not to be chance
+        return bool(is_likely and (agrees | np.isnan(self._last)).all())
 
 
 class Head(NamedTuple):
