@@ -126,7 +126,7 @@ def test_an_index_and_named_labels_stay_labels_through_an_output(tmp_path):
     scores = lowdim.scan(pca.transform(source, out=tmp_path / "z.parquet"))
     assert scores.label_names == ["year", "__index_level_0__"]
     assert_array_equal(scores.read_labels()["__index_level_0__"], frame.index)
-    assert_array_equal(rows_of(scores), pca.transform(frame[NAMES]))
+    assert_array_equal(rows_of(scores), pca.transform(frame[NAMES[::-1]]))
 
 
 def test_columns_too_many_for_the_budget_are_unpacked(save):
@@ -134,3 +134,27 @@ def test_columns_too_many_for_the_budget_are_unpacked(save):
     source = lowdim.scan(save({f"c{j}": column for j, column in enumerate(wide.T)}))
     with lowdim.config(memory=400_000):
         assert_array_equal(rows_of(source, start=5), wide[5:])
+
+
+@pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
+def test_frames_are_matched_by_name_and_come_back_as_frames(library):
+    frame = library.DataFrame(dict(zip(NAMES, X.T, strict=True)) | {"id": IDS})
+    pca = lowdim.PCA(2).fit(frame[NAMES]).set_output(transform=library.__name__)
+    scores = pca.transform(frame[["id", *NAMES[::-1]]])
+    assert (type(scores), list(scores.columns)) == (library.DataFrame, ["pca0", "pca1"])
+    assert_array_equal(scores.to_numpy(), pca.transform(X).to_numpy())
+    with pytest.raises(ValueError, match=r"yet now missing:\n- f\.0"):
+        pca.transform(frame[NAMES[1:]])
+    with pytest.raises(ValueError, match="must be in the same order"):
+        pca.partial_fit(frame[NAMES[::-1]])
+
+
+@pytest.mark.parametrize("compression", ["uncompressed", "lz4", "zstd"])
+def test_lists_in_a_batch_larger_than_the_budget(tmp_path, compression):
+    columns = {"text": [20 * name for name in IDS], "kind": IDS, "v": list(X)}
+    frame = pl.from_arrow(pa.table(columns)).cast({"kind": pl.Categorical})
+    frame[3:].write_ipc(tmp_path / "x.arrow", compression=compression)
+    source = lowdim.scan(tmp_path / "x.arrow")
+    assert source.shards[0]._lists_at
+    with lowdim.config(memory=2**16):
+        assert_reads(source, X[3:])

@@ -126,7 +126,7 @@ def _choose_level(source: Source, request: Request) -> tuple[bool, _Basis | None
 
     method, piece = Method(), max(4 * p, 1024) // _SAMPLE_PIECES
     piece = min(piece, plan_moments(source, method).block_rows)
-    sample = fold_blocks(source, source.blocks(piece, every=n // _SAMPLE_PIECES), method, piece)
+    sample = fold_blocks(source, source.sample(piece, _SAMPLE_PIECES), method, piece)
     if sample.count <= p:
         return False, None
     spectrum = solve(sample, request)

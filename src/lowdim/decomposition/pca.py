@@ -166,8 +166,7 @@ class PCA(Transformer):
             scores = self._transform_instantly(X)
             if scores is not None:
                 return self._contain(scores, X)
-        source = as_source(X)
-        self._check_source(source)
+        source = self._match_source(X)
         scores = self._scores(source, out, dtype)
         return self._contain(scores, X) if out is None else scores
 
@@ -189,8 +188,7 @@ class PCA(Transformer):
 
     def reconstruction_error(self, X: Any, *, out: Any = None) -> Array:
         """Each row's squared distance, in the data's units, from its rebuilt self."""
-        source = as_source(X)
-        self._check_source(source)
+        source = self._match_source(X)
         back = self._solved().components * self._solved().scale
         return self._forward(source.dtype, whiten=False).round_trip_errors(source, back, out)
 

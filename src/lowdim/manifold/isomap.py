@@ -112,8 +112,7 @@ class Isomap(Transformer):
         dtype : dtype, optional
             Default: float32 where that holds the input exactly, and otherwise float64.
         """
-        source = as_source(X)
-        self._check_source(source)
+        source = self._match_source(X)
         chart, shape = self._chart, (len(source), self._output_count())
         output = make_output(out, shape, dtype, working_dtype(source.dtype), source)
         if output.is_new and not source.in_memory:

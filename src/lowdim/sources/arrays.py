@@ -179,13 +179,14 @@ def _frame_shard(frame: Any, name: str) -> Shard:
     array = frame.to_numpy() if len(set(frame.dtypes)) <= 1 else None
     if array is None or array.dtype.kind not in "fiub":
         columns = [getattr(frame, "iloc", frame)[:, j].to_numpy() for j in range(len(labels))]
-        kinds = [c.dtype if c.dtype.kind in "fiub" else np.dtype(float) for c in columns]
-        array = np.zeros(frame.shape, np.result_type(bool, *set(kinds)), order="F")
-        for j, column in enumerate(columns):
-            if column.dtype.kind in "fiub" or _holds_numbers(column):
-                array[:, j] = column
-            else:
-                not_numeric.append(j)
+        numeric = {
+            j: c for j, c in enumerate(columns) if c.dtype.kind in "fiub" or _holds_numbers(c)
+        }
+        not_numeric = [j for j in range(len(columns)) if j not in numeric]
+        kinds = {np.dtype(float) if c.dtype.kind == "O" else c.dtype for c in numeric.values()}
+        array = np.zeros(frame.shape, np.result_type(bool, *kinds), order="F")
+        for j, column in numeric.items():
+            array[:, j] = column
     shard = FrameShard(array, name)
     shard.not_numeric = not_numeric
     if all(isinstance(label, str) for label in labels):

@@ -40,7 +40,7 @@ class Shard(abc.ABC):
     label_names: Sequence[str] = ()  # columns beside the matrix, which go to tables that we write
     missing_code: int | None = None  # the value that the format itself says means "missing"
     companions: Sequence[Path] = ()  # other files that are read
-    seeks = True  # whether reading from the middle skips the work for the rows before
+    seeks = True  # whether a few rows from the middle cost little beside the whole
     in_memory = False
     column_major = False  # then long blocks read faster
     slices_columns = False  # whether a slice of the columns costs only its share to read

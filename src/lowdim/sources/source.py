@@ -173,6 +173,12 @@ class Source:
             for rows, span in zip(read(spans, self._columns), spans, strict=True):
                 yield base + span.start, rows.astype(self.dtype, copy=False)
 
+    def sample(self, block_rows: int, count: int) -> Iterator[tuple[int, Array]]:
+        """About `count` blocks: evenly spread, or the first ones where that would cost a pass."""
+        if all(_stored(shard).seeks for shard in self.shards):
+            return self.blocks(block_rows, every=len(self) // count)
+        return self.blocks(block_rows, stop=min(block_rows * count, len(self)))
+
     def entries(self) -> float:
         """About how many entries of the chosen columns are stored."""
         share = self.shape[1] / self.shards[0].shape[1]
