@@ -46,6 +46,7 @@ nav:
       - which-method.md
       - command-line.md
       - files.md
+      - formats.md
       - pca.md
       - streaming.md
       - regression.md

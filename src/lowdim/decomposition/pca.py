@@ -184,7 +184,7 @@ class PCA(Transformer):
             back *= np.sqrt(spectrum.variances)[:, None]
         real = precision_for(np.promote_types(source.dtype, self._sums.dtype), out, dtype)
         rebuild = AffineMap(np.zeros(count), back, spectrum.mean, real)
-        return rebuild.map(source, out, dtype, "rebuild")
+        return rebuild.map(source, out, dtype, "rebuild", getattr(self, "feature_names_in_", None))
 
     def reconstruction_error(self, X: Any, *, out: Any = None) -> Array:
         """Each row's squared distance, in the data's units, from its rebuilt self."""
@@ -239,7 +239,7 @@ class PCA(Transformer):
 
     def _scores(self, source: Source, out: Any, dtype: Any) -> Array:
         forward = self._forward(precision_for(source.dtype, out, dtype))
-        return forward.map(source, out, dtype, "transform")
+        return forward.map(source, out, dtype, "transform", list(self.get_feature_names_out()))
 
     def _request(self, n_features: int, data: np.dtype[Any], ddof: float = 1) -> Request:
         """Check the parameters."""

@@ -90,6 +90,9 @@ class ArrowShard(TableShard):
     @contextlib.contextmanager
     def _opened(self, fields: list[int]) -> Iterator[Callable[[int], Batches]]:
         def batches(group: int) -> Batches:
+            if len(fields) < len(self._fields):
+                # Some columns go to their places in a buffer for all, which would fill by reuse.
+                pa.default_memory_pool().release_unused()
             for batch in (
                 self._reader(file, fields) if self._is_stream else [reader.get_batch(group)]
             ):

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,6 @@ from lowdim.sources.formats.tables import Batches, TableShard
 from lowdim.sources.shard import Shard
 
 _BUFFER = 2**16
-# The footer does not state the size of pages. Most writers keep them, and dictionaries, to this.
-_PAGE = 2**20
-_LONG_PAGE_WRITERS = ("DuckDB",)  # which make one page of a column's row group, up to 100 MB
 _BATCH_ROWS = 2**16
 
 
@@ -34,18 +32,17 @@ class ParquetShard(TableShard):
             self._find_width(schema)
         longest = max(groups, key=lambda group: group.num_rows, default=None)
         chunks = [longest.column(self._leaves[j]) for j in self._fields] if longest else []
-        page = (
-            100 * _PAGE
-            if (self._metadata.created_by or "").startswith(_LONG_PAGE_WRITERS)
-            else _PAGE
-        )
-        self._column_bytes = max((_reader_bytes(chunk, page) for chunk in chunks), default=0)
+        with self._reading(), self._open() as file:
+            self._column_bytes = max((_reader_bytes(file, chunk) for chunk in chunks), default=0)
+
+    def _open(self) -> Any:
+        return pa.OSFile(str(self.path))
 
     @contextlib.contextmanager
     def _reader(self) -> Iterator[Any]:
         # Unlike `ParquetFile`, this takes columns by number, so names may have dots or repeat.
         reader = pq.ParquetReader()
-        with pa.OSFile(str(self.path)) as file:
+        with self._open() as file:
             reader.open(
                 file,
                 metadata=self._metadata,
@@ -82,14 +79,21 @@ class ParquetShard(TableShard):
         return width * (self._column_bytes + 5 * rows * self.dtype.itemsize)
 
 
-def _reader_bytes(chunk: Any, page: int) -> int:
-    """A page and a dictionary, each as stored and as decoded."""
-    pages = 2 + chunk.has_dictionary_page
-    return (
-        min(2 * chunk.total_uncompressed_size, pages * page)
-        + 2 * min(_BUFFER, chunk.total_compressed_size)
-        + 2**13
-    )
+def _reader_bytes(file: Any, chunk: Any) -> int:
+    """A column's dictionary and page, as stored and as decoded. Writers' pages differ 100-fold."""
+    if not chunk.num_values:
+        return 0
+    first = chunk.dictionary_page_offset or chunk.data_page_offset
+    sizes = [_page_bytes(file, start) for start in {first, chunk.data_page_offset}]
+    return 3 * sum(sizes) + 2 * min(_BUFFER, chunk.total_compressed_size) + 2**13
+
+
+def _page_bytes(file: Any, start: int) -> int:
+    """A page's header is compact Thrift. It starts with its type, and then its decoded size."""
+    found = re.match(rb"\x15.\x15([\x80-\xff]*.)", file.read_at(8, start), re.DOTALL)
+    if not found:
+        raise EOFError(f"there is no page at byte {start}")
+    return sum((byte & 127) << 7 * i for i, byte in enumerate(found[1])) // 2
 
 
 def _leaf_count(kind: Any) -> int:
