@@ -10,6 +10,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=5, help="how many fits to kill and resume")
+    parser.addoption("--mutations", type=int, default=600, help="how many damaged files to open")
+
+
 @pytest.fixture
 def python(tmp_path):
     """Run a script in a fresh process, in a scratch folder, and return what it printed."""

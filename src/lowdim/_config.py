@@ -1,4 +1,4 @@
-"""The memory budget, the thread count and the progress bar."""
+"""The memory budget, the thread count, the progress bar and the cluster."""
 
 import contextlib
 import contextvars
@@ -24,6 +24,7 @@ class Settings:
     memory: int = 512 * 2**20
     threads: int | None = None  # None: every CPU that the process may use
     progress: bool | None = None  # None: on a terminal, once work passes a second
+    client: Any = None  # of a Dask cluster, whose workers then read the files
 
     def thread_count(self) -> int:
         if self.threads:
@@ -46,7 +47,11 @@ def settings() -> Settings:
 
 @contextlib.contextmanager
 def config(
-    *, memory: int | str | None = None, threads: int | None = None, progress: bool | None = None
+    *,
+    memory: int | str | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    client: Any = None,
 ) -> Iterator[Settings]:
     """Change settings inside a `with` block, for the current thread or task alone.
 
@@ -59,23 +64,35 @@ def config(
     progress : bool
         Whether to draw a progress bar on standard error. Default: on a terminal, once work passes
         a second.
+    client : distributed.Client or False
+        The cluster whose workers read scanned files, which they must see under the same paths.
+        False goes back to reading them here.
     """
-    token = _overrides.set((_overrides.get() or {}) | _changes(memory, threads, progress))
+    token = _overrides.set((_overrides.get() or {}) | _changes(memory, threads, progress, client))
     try:
         yield settings()
     finally:
         _overrides.reset(token)
 
 
+def on_one_thread(memory: int) -> contextlib.AbstractContextManager[Settings]:
+    """The settings inside a Dask task, since the worker decides how many run at once."""
+    return config(memory=memory, threads=1, progress=False, client=False)
+
+
 def set_config(
-    *, memory: int | str | None = None, threads: int | None = None, progress: bool | None = None
+    *,
+    memory: int | str | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    client: Any = None,
 ) -> None:
     """Change the defaults for every thread. The arguments are those of `config`."""
     global _defaults
-    _defaults = dataclasses.replace(_defaults, **_changes(memory, threads, progress))
+    _defaults = dataclasses.replace(_defaults, **_changes(memory, threads, progress, client))
 
 
-def _changes(memory: Any, threads: Any, progress: Any) -> dict[str, Any]:
+def _changes(memory: Any, threads: Any, progress: Any, client: Any) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     if memory is not None:
         changes["memory"] = _parse_bytes(memory)
@@ -87,6 +104,10 @@ def _changes(memory: Any, threads: Any, progress: Any) -> dict[str, Any]:
         if progress not in (True, False):
             raise ValueError(f"progress must be True or False, not {progress!r}")
         changes["progress"] = bool(progress)
+    if client is not None:
+        if client is not False and not hasattr(client, "scheduler_info"):
+            raise ValueError(f"client must be a distributed.Client or False, not {client!r}")
+        changes["client"] = client or None
     return changes
 
 

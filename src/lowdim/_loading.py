@@ -4,31 +4,33 @@ import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import lowdim
 from lowdim._model import FORMAT_VERSION, HEADER_KEY, Model, Picked
-from lowdim.sources.files import open_zip, read_npy_header
+from lowdim.passes.sweep import require_memory
+from lowdim.sources.files import MOST_COLUMNS, open_zip, read_arrays
 from lowdim.sources.outputs import StrPath
+from lowdim.sources.remote import RemotePath, is_url
+from lowdim.sources.scan import _paths
+
+_DAMAGE = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
 
 
 def load(path: StrPath) -> Any:
     """Open a saved model or accumulator. Nothing in the file is unpickled or run."""
-    arrays = {}
-    with open_zip(Path(path).expanduser()) as archive:
+    is_remote = is_url(path) or isinstance(path, RemotePath)
+    path, *others = _paths(path) if is_remote else [Path(path).expanduser()]
+    if others:
+        raise ValueError(f"load opens one model, but both {path} and {others[0]} match")
+    with open_zip(path) as archive:
         if f"{HEADER_KEY}.npy" not in archive.namelist():
             raise ValueError(f"{path} is not a lowdim model; to read data from it, use lowdim.scan")
-        for member in archive.infolist():
-            with archive.open(member) as file:
-                read_npy_header(file, member.file_size, f"{path}[{member.filename}]")
-                file.seek(0)
-                arrays[member.filename.removesuffix(".npy")] = np.lib.format.read_array(file)
+    arrays = read_arrays(path)
     try:
         header = json.loads(str(arrays.pop(HEADER_KEY)))
         if header["format"] <= FORMAT_VERSION and _is_model(header["class"]):
             return _rebuild(header, arrays)
         origin = f"a {header['class']} in format {header['format']}, from {header['written_by']}"
-    except (KeyError, TypeError, ValueError) as error:
+    except _DAMAGE as error:
         raise ValueError(f"{path} is a damaged model file: {error!r}") from None
     raise ValueError(f"{path} holds {origin}, which lowdim {lowdim.__version__} predates; upgrade")
 
@@ -40,7 +42,14 @@ def _is_model(name: str) -> bool:
 
 def _rebuild(header: dict[str, Any], arrays: dict[str, Any]) -> Model:
     model: Model = getattr(lowdim, header["class"])(**header["params"])
-    model._set_features(int(header["n_features"]), header["feature_names"])
+    count, names = header["n_features"], header["feature_names"]
+    if type(count) is not int or not 1 <= count <= MOST_COLUMNS:
+        raise ValueError(f"it claims {count} features, and the limit is {MOST_COLUMNS:,}")
+    if names is not None and (len(names) != count or {*map(type, names)} != {str}):
+        raise ValueError(f"it should name its {count} features")
+    if not arrays:  # then the file's size does not vouch for the count
+        require_memory(8 * count, f"A model of {count:,} features")
+    model._set_features(count, names)
     model._restore(header["state"] | arrays)
     if picked := header.get("picked"):
         model._picked = Picked(*picked)

@@ -1,5 +1,6 @@
 """What every model and accumulator shares: parameters, checks of later input, and saving."""
 
+import contextlib
 import functools
 import inspect
 import json
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from lowdim import __version__, _summaries
+from lowdim.passes.checkpoint import checkpointing
 from lowdim.sources import Source
 from lowdim.sources.outputs import StrPath, atomic_file, check_output_path
 from lowdim.sources.scan import as_named_source
@@ -102,6 +104,10 @@ class Model:
         arrays[HEADER_KEY] = np.array(json.dumps(header, default=_plain))
         with atomic_file(target) as file:
             np.savez(file, **arrays)
+
+    def _checkpointing(self, path: StrPath) -> contextlib.AbstractContextManager[None]:
+        """For `fit(..., checkpoint=path)` to call itself in."""
+        return checkpointing(path, type(self).__name__, self.get_params())
 
     def _state(self) -> dict[str, Any]:
         """What fitting found, as float64 arrays and JSON values."""

@@ -11,6 +11,7 @@ from lowdim._accumulator import Accumulator, as_rows
 from lowdim._model import Model
 from lowdim.passes.weights import Weights
 from lowdim.sources import as_source
+from lowdim.sources.outputs import StrPath
 from lowdim.sources.shard import Array
 
 
@@ -43,8 +44,13 @@ class StreamingCovariance(Model):
         self.ddof = ddof
         self.halflife = halflife
 
-    def fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
-        """Forget all rows so far, and add those of `X`."""
+    def fit(
+        self, X: Any, y: Any = None, *, sample_weight: Any = None, checkpoint: StrPath | None = None
+    ) -> Self:
+        """Forget all rows so far, and add those of `X`. `checkpoint` is as in `PCA.fit`."""
+        if checkpoint is not None:
+            with self._checkpointing(checkpoint):
+                return self.fit(X, sample_weight=sample_weight)
         source = as_source(X)
         weights = Weights(sample_weight, len(source))
         self._sums = Accumulator.start(source, weights, self._decay(), removable=True)

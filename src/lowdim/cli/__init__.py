@@ -4,6 +4,7 @@
 """
 
 import argparse
+import contextlib
 import io
 import json
 import math
@@ -48,12 +49,22 @@ def _run(args: argparse.Namespace) -> None:
     from lowdim.cli.commands import COMMANDS
 
     settings = {name: getattr(args, name, None) for name in ("memory", "threads", "progress")}
-    with config(**settings), warnings.catch_warnings():
+    with _connected(args) as client, config(**settings, client=client), warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _say(f"lowdim: warning: {message}")
         summary = COMMANDS[args.command](args)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     print(json.dumps(_plain(summary.values)) if args.json else summary, flush=True)
+
+
+def _connected(args: argparse.Namespace) -> contextlib.AbstractContextManager[Any]:
+    if getattr(args, "scheduler", None) is None:
+        return contextlib.nullcontext()
+    from lowdim.sources.extras import require
+
+    return require("distributed", "dask", "--scheduler").Client(
+        args.scheduler, set_as_default=False
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -39,7 +39,7 @@ def pca(args: Namespace) -> Summary:
     options = "n_components", "standardize", "whiten", "solver", "tol", "random_state", *_MISSING
     model, paths = build(lowdim.PCA, args, options), input_paths(args)
     if is_model(paths[0]):
-        needs_rows = *_OF_DATA, *_MISSING, "scores", "sample_weight", "color"
+        needs_rows = *_OF_DATA, *_MISSING, "scores", "sample_weight", "color", "checkpoint"
         refuse(args, needs_rows, "to a saved covariance, which holds no rows")
         data, outputs = None, Outputs(args, paths)
         choose_panels(args, model, has_rows=False)
@@ -51,7 +51,9 @@ def pca(args: Namespace) -> Summary:
         data = Data(args)
         outputs = Outputs(args, data.paths)
         choose_panels(args, model, has_rows=True)
-        stream = lowdim.StreamingCovariance().fit(data.source, **data.fit_options)
+        stream = lowdim.StreamingCovariance().fit(
+            data.source, checkpoint=args.checkpoint, **data.fit_options
+        )
         model = lowdim.PCA.from_covariance(stream, **model.get_params())
         outputs.save(model, data.picked)
     else:
@@ -143,7 +145,7 @@ def _fit(args: Namespace, model: Any, data: Data) -> Outputs:
     outputs = Outputs(args, data.paths)
     choose_panels(args, model, has_rows=True)
     with _shuffled(args, model, len(data.source)):
-        model.fit(data.source, data.y, **data.fit_options)
+        model.fit(data.source, data.y, checkpoint=args.checkpoint, **data.fit_options)
     outputs.save(model, data.picked)
     return outputs
 
@@ -261,7 +263,7 @@ def _apply(args: Namespace, method: str, output_width: Callable[[Any], int]) -> 
 def _is_like_input(path: str, source: Source, output_width: int) -> bool:
     """With the output forgotten, a shell pattern's last match takes its place."""
     first = source.shards[0]
-    if not Path(path).exists() or Path(path).suffix != source.paths[0].suffix:
+    if not Path(path).exists() or Path(path).suffix != getattr(first.path, "suffix", None):
         return False
     try:
         found = lowdim.scan(path)

@@ -17,6 +17,7 @@ from lowdim._summaries.text import (
 )
 from lowdim.passes.sweep import Blocks, Cost, plan_sweep, sweep
 from lowdim.sources import Source
+from lowdim.sources.remote import RemotePath
 from lowdim.sources.shard import Array
 
 _FIRST_ROWS = 3
@@ -25,6 +26,8 @@ _FIRST_ROWS = 3
 def describe(source: Source, stats: bool, max_rows: int | None) -> Summary:
     (n, p), shards = source.shape, source.shards
     size = sum(map(_bytes_on_disk, set(source.paths)))
+    remote: dict[str, Any] = {str(s.path): s.path for s in shards if isinstance(s.path, RemotePath)}
+    size += sum(path.system.du(path.key) for path in remote.values())
     values: dict[str, Any] = {
         "shards": [{"name": shard.name, "n_samples": shard.shape[0]} for shard in shards],
         "bytes": size,

@@ -29,10 +29,10 @@ def input_paths(args: argparse.Namespace) -> list[Path]:
 
 
 def is_model(path: Path) -> bool:
-    if not (path.is_file() and zipfile.is_zipfile(path)):
+    if not path.is_file():
         return False
-    with zipfile.ZipFile(path) as archive:
-        return f"{HEADER_KEY}.npy" in archive.namelist()
+    with path.open("rb") as file:
+        return zipfile.is_zipfile(file) and f"{HEADER_KEY}.npy" in zipfile.ZipFile(file).namelist()
 
 
 def names_files(text: str) -> bool:

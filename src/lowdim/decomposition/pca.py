@@ -19,11 +19,13 @@ from lowdim.decomposition.moments_route import (
 from lowdim.decomposition.spectrum import EPSILON, Request, Spectrum, solve
 from lowdim.linalg import ConvergenceWarning
 from lowdim.passes.affine import AffineMap, precision_for, working_dtype
+from lowdim.passes.lazy import lazily
 from lowdim.passes.sweep import require_memory
 from lowdim.passes.threads import solver_threads
 from lowdim.passes.weights import ONES
 from lowdim.sources import Source, as_source
-from lowdim.sources.outputs import make_output
+from lowdim.sources.dask_shards import is_dask
+from lowdim.sources.outputs import StrPath, make_output
 from lowdim.sources.shard import Array
 
 _SOLVERS = ("auto", "covariance", "jacobi", "power")
@@ -89,8 +91,15 @@ class PCA(Transformer):
         self.tol = tol
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the components of `X`: an array, data frame, path, glob or `Source`."""
+    def fit(self, X: Any, y: Any = None, *, checkpoint: StrPath | None = None) -> Self:
+        """Find the components of `X`: an array, data frame, path, glob, `Source` or Dask array.
+
+        `checkpoint` is a folder in which progress is kept, and from which an interrupted fit
+        resumes. It is removed when the fit succeeds.
+        """
+        if checkpoint is not None:
+            with self._checkpointing(checkpoint):
+                return self.fit(X)
         source = as_source(X)
         n, p = source.shape
         request = self._request(p, source.dtype)
@@ -142,8 +151,21 @@ class PCA(Transformer):
         pca._solved()
         return pca
 
-    def fit_transform(self, X: Any, y: Any = None, *, out: Any = None, dtype: Any = None) -> Any:
+    def fit_transform(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        out: Any = None,
+        dtype: Any = None,
+        checkpoint: StrPath | None = None,
+    ) -> Any:
         """Fit, then return the scores of `X` as `transform` does."""
+        if checkpoint is not None:
+            with self._checkpointing(checkpoint):
+                return self.fit_transform(X, out=out, dtype=dtype)
+        if out is None and is_dask(X):
+            return self.fit(X).transform(X, dtype=dtype)
         source = as_source(X)
         if not isinstance(out, np.ndarray):  # refuse a bad path before the long part
             make_output(out, (len(source), 1), dtype, working_dtype(source.dtype), source)
@@ -166,6 +188,8 @@ class PCA(Transformer):
             scores = self._transform_instantly(X)
             if scores is not None:
                 return self._contain(scores, X)
+        if out is None and is_dask(X):
+            return lazily(self.transform, X, dtype=dtype)
         source = self._match_source(X)
         scores = self._scores(source, out, dtype)
         return self._contain(scores, X) if out is None else scores
@@ -175,6 +199,8 @@ class PCA(Transformer):
 
         Options are as for `transform`. The default dtype also holds the data that was fitted.
         """
+        if out is None and is_dask(X):
+            return lazily(self.inverse_transform, X, dtype=dtype)
         source, spectrum = as_source(X), self._solved()
         count = len(spectrum.variances)
         if source.shape[1] != count:
@@ -188,6 +214,8 @@ class PCA(Transformer):
 
     def reconstruction_error(self, X: Any, *, out: Any = None) -> Array:
         """Each row's squared distance, in the data's units, from its rebuilt self."""
+        if out is None and is_dask(X):
+            return lazily(self.reconstruction_error, X)
         source = self._match_source(X)
         back = self._solved().components * self._solved().scale
         return self._forward(source.dtype, whiten=False).round_trip_errors(source, back, out)

@@ -18,7 +18,7 @@ from lowdim.linalg.jacobi import matrix_fault
 from lowdim.passes.sweep import Cost, plan_sweep
 from lowdim.passes.threads import Cancelled, Team
 from lowdim.sources import Source, as_source
-from lowdim.sources.arrays import ArrayShard
+from lowdim.sources.arrays import ArrayShard, MappedShard
 from lowdim.sources.shard import Array, check_dtype
 from lowdim.sources.sparse import checked_sparse
 
@@ -96,9 +96,10 @@ class DenseOperator(Operator):
             _checked_size(A.shape)
         self._source = as_source(A.T if self._transposed else A, "A")
         self.size, self.dtype = _checked_size(self._source.shape), self._source.dtype
-        if isinstance(A, np.ndarray) and 2 * A.nbytes < settings().memory:
-            # A memory map that fits the budget may as well stay resident between products.
-            array = np.asarray(A.T if self._transposed else A)
+        is_small = isinstance(A, np.ndarray) and 2 * A.nbytes < settings().memory
+        if is_small and isinstance(self._source.shards[0], MappedShard):
+            # A memory map that fits the budget may as well be read once.
+            ((_, array),) = self._source.blocks(self.size)
             self._source = Source([ArrayShard(array, self._source.name)])
         self.in_memory = self._source.in_memory
         self._backwards = False
@@ -113,7 +114,7 @@ class DenseOperator(Operator):
                 row_bytes=self.size * self.dtype.itemsize,
                 shared_bytes=settings().memory // 2,
             )
-            self._threads, self._block_rows = plan_sweep(self._source, cost, "A product with A")
+            self._threads, self._block_rows = plan_sweep(self._source, cost, "A product with A")[:2]
 
     def multiply(self, x: Array, out: Array, upper: bool = True) -> None:
         n, kernel = self.size, _triangle_kernel(self.dtype)
@@ -127,7 +128,9 @@ class DenseOperator(Operator):
 
         def lane(index: int, failed: threading.Event) -> Array:
             part = np.zeros(even.shape)
-            for first, rows in self._source.blocks(self._block_rows, *edges[index : index + 2]):
+            for first, rows in self._source.blocks(
+                self._block_rows, edges[index], edges[index + 1]
+            ):
                 if failed.is_set():
                     raise Cancelled
                 rows = rows if rows.strides[1] == rows.itemsize else np.ascontiguousarray(rows)

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import operator
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -14,11 +15,14 @@ from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.folds import RULES, Folds, InTurn, Stretches, fold_count, make_folds
 from lowdim.linear_model.tall import NeedsExactMoments, Statistics, gather_statistics
 from lowdim.passes.affine import FLOAT64, map_source
-from lowdim.passes.moments import add_row_by_row
+from lowdim.passes.lazy import lazily
+from lowdim.passes.moments import add_row_by_row, merge_moments
 from lowdim.passes.summary import Moments
-from lowdim.passes.sweep import Blocks, Cost, blame_block, plan_sweep, sweep
+from lowdim.passes.sweep import Blocks, Cost, blame_block, fold, plan_sweep
 from lowdim.passes.threads import blas_threads, solver_threads
 from lowdim.sources import Source
+from lowdim.sources.dask_shards import is_dask
+from lowdim.sources.outputs import StrPath
 from lowdim.sources.scan import as_named_source
 from lowdim.sources.shard import Array
 from lowdim.sources.source import sparse_matrix
@@ -64,12 +68,24 @@ class LinearModel(Regressor):
     def _solve_wide(self, data: Dataset, folds: Folds) -> Results:
         raise NotImplementedError
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        checkpoint: StrPath | None = None,
+    ) -> Self:
         """Fit to `X`: an array, sparse matrix, data frame, path or `Source`.
 
         `y` is an array, a path, or the name or number of a column of `X`. Weights count as
-        repeats. `groups` goes to a splitter that was given as `cv`.
+        repeats. `groups` goes to a splitter that was given as `cv`. `checkpoint` is a folder in
+        which progress is kept, and from which an interrupted fit resumes.
         """
+        if checkpoint is not None:
+            with self._checkpointing(checkpoint):
+                return self.fit(X, y, sample_weight, groups=groups)
         data = self._dataset(X, y, sample_weight)
         if data.n == 0:
             raise ValueError(f"{data.X.name} has 0 sample(s), but at least 1 is required")
@@ -132,6 +148,8 @@ class LinearModel(Regressor):
         The default dtype is float64. If the target was a column of the fitted `X`, this `X` may
         have it or not.
         """
+        if out is None and is_dask(X):
+            return lazily(self.predict, X, dtype=dtype)
         source = self._features(X)
         coef, intercept = np.atleast_2d(self.coef_).T, self.intercept_
         shape = (len(source), *np.shape(self.coef_)[:-1])
@@ -160,20 +178,20 @@ class LinearModel(Regressor):
         p, t = data.p, len(coef)
         plan = plan_sweep(data.joined, Cost(coef.size, row_bytes=8 * (p + 6 * t + 2)), "A score")
 
-        def lane(blocks: Blocks) -> Moments:
+        intercept = self.intercept_
+
+        def lane(blocks: Blocks) -> Array:
             moments = Moments.empty(2 * t)
             for first, rows in blocks:
                 weights = data.weights.block(first, len(rows))
                 with np.errstate(all="ignore"):
-                    errors = rows[:, p:] - rows[:, :p] @ coef.T - self.intercept_
+                    errors = rows[:, p:] - rows[:, :p] @ coef.T - intercept
                 if not add_row_by_row(moments, np.hstack([rows[:, p:], errors]), weights):
                     blame_block(data.joined, first, rows, weights)
-            return moments
+            return moments.array
 
         with blas_threads(1):
-            total, *others = sweep(data.joined, plan, lane, "score")
-        for other in others:
-            total.append(other)
+            total = Moments(fold(data.joined, plan, lane, merge_moments, "score"))
         spread, squares = total.diagonal().reshape(2, t)
         squares = squares + total.weight * total.mean()[t:] ** 2
         unexplained = np.divide(squares, spread, out=(squares > 0) * 1.0, where=spread > 0)
@@ -260,10 +278,16 @@ class LinearModel(Regressor):
         names = state["results"]
         self._result_names = None if names is None else tuple(names)
         self.__dict__.update({name: state[name] for name in names or () if name.endswith("_")})
-        if names and np.shape(self.coef_)[-1:] != (self.n_features_in_,):
-            raise ValueError(f"coef_ should have {self.n_features_in_} columns")
+        if names is not None:
+            targets = np.shape(state["coef_"])[:-1][:1]
+            self.coef_ = saved_array(state, "coef_", (*targets, self.n_features_in_))
+            intercept = np.asarray(self.__dict__["intercept_"])
+            if intercept.dtype.kind != "f" or intercept.shape != targets:
+                raise ValueError(f"intercept_ should be numbers of shape {targets}")
+        elif not state["statistics"]:
+            raise ValueError("it should hold results or statistics")
         self.n_passes_, self._is_flat = state["n_passes"], state["is_flat"]
-        self._target_columns = state["target_columns"]
+        self._target_columns = list(map(operator.index, state["target_columns"]))
         if saved := state.get("statistics"):
             shape = moments_shape(saved["columns"])
             groups = [

@@ -13,6 +13,7 @@ from lowdim.passes.sweep import blame_block, require_memory
 from lowdim.passes.weights import Weights
 from lowdim.sources import Source, as_source, scan
 from lowdim.sources.arrays import check_unmasked
+from lowdim.sources.dask_shards import dask_shard, is_dask
 from lowdim.sources.scan import holds_vector
 from lowdim.sources.shard import Array
 from lowdim.sources.source import sparse_matrix
@@ -102,6 +103,8 @@ def _target_source(y: Any) -> tuple[Source, bool]:
         raise ValueError("a regression requires y to be passed, but the target y is None")
     if isinstance(y, Source):
         return y, y.shape[1] == 1
+    if is_dask(y):
+        return Source([dask_shard(y, "y", is_beside=True)]), y.ndim == 1
     parts = y if isinstance(y, list | tuple) else [y]
     if parts and all(isinstance(part, str | os.PathLike) for part in parts):
         try:

@@ -4,13 +4,14 @@ Least squares, ridge and principal-component regression differ only in how they 
 """
 
 import abc
+import operator
 
 import numpy as np
 import scipy.linalg
 
 from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.tall import ROUNDING, Sample
-from lowdim.passes.sweep import Blocks, Cost, plan_sweep, sweep
+from lowdim.passes.sweep import Blocks, Cost, fold, plan_sweep
 from lowdim.passes.threads import blas_threads
 from lowdim.sources.shard import Array
 
@@ -148,8 +149,7 @@ class TallDecomposition(Decomposition):
             return sums
 
         with blas_threads(1):
-            sums = sweep(
-                data.joined, plan_sweep(data.joined, cost, "Leave-one-out"), lane, "errors"
-            )
+            plan = plan_sweep(data.joined, cost, "Leave-one-out")
+            sums = fold(data.joined, plan, lane, operator.add, "errors")
         data.n_passes += 1
-        return mean_and_error(np.sum(sums, axis=0))
+        return mean_and_error(sums)

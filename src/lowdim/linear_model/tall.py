@@ -11,9 +11,16 @@ from lowdim.kernels.moments import uncentre
 from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.folds import Folds, check_split_weights
 from lowdim.passes.affine import FLOAT64
-from lowdim.passes.moments import Method, moments_bytes, new_adder, plan_moments, tile_adder
+from lowdim.passes.moments import (
+    Method,
+    merge_moments,
+    moments_bytes,
+    new_adder,
+    plan_moments,
+    tile_adder,
+)
 from lowdim.passes.summary import Moments
-from lowdim.passes.sweep import Blocks, blame_block, sweep
+from lowdim.passes.sweep import Blocks, blame_block, fold
 from lowdim.passes.threads import stop_if_cancelled
 from lowdim.sources.shard import Array
 
@@ -181,7 +188,7 @@ def gather_statistics(data: Dataset, folds: Folds, exact: bool) -> Statistics:
     # The kernel takes a separate y beside X, which spares a copy of X.
     is_apart = not (exact or data.target_columns)
 
-    def lane(blocks: Blocks) -> list[Moments]:
+    def lane(blocks: Blocks) -> tuple[Array, ...]:
         groups = [Moments.empty(q) for _ in range(folds.n_groups)]
         add: Callable[..., bool] = (
             tile_adder(q, data.X.dtype, FLOAT64)
@@ -197,9 +204,12 @@ def gather_statistics(data: Dataset, folds: Folds, exact: bool) -> Statistics:
                     shares = repeats * (shares if len(shares) else 1.0)
                 if not add(groups[group], rows[index], shares, *(y[index] for y in beside)):
                     blame_block(source, first, np.hstack([rows, *beside]), weights)
-        return groups
+        return tuple(group.array for group in groups)
 
-    lanes = sweep(data.X if is_apart else source, plan, lane, "moments")
+    def merge(earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, ...]:
+        return tuple(map(merge_moments, earlier, later))
+
+    arrays = fold(data.X if is_apart else source, plan, lane, merge, "moments")
     data.n_passes += 1
-    groups = [_pooled(list(parts)) for parts in zip(*lanes, strict=True)]
+    groups = [_pooled([Moments(array)]) for array in arrays]
     return Statistics(groups, folds.is_partition, data.p, input_epsilon(data), exact)

@@ -12,9 +12,11 @@ from lowdim.manifold.fitting import Chart, Sizes, fit_chart
 from lowdim.manifold.graph import graph_from_edges
 from lowdim.manifold.inputs import checked_count, finite_blocks
 from lowdim.manifold.landmarks import BLOCK_SHARE
+from lowdim.passes.lazy import lazily
 from lowdim.passes.sweep import blame_block, progress, require_memory
 from lowdim.passes.threads import Team
 from lowdim.sources import Source, as_source
+from lowdim.sources.dask_shards import is_dask
 from lowdim.sources.outputs import make_output
 from lowdim.sources.shard import Array, working_dtype
 
@@ -112,6 +114,8 @@ class Isomap(Transformer):
         dtype : dtype, optional
             Default: float32 where that holds the input exactly, and otherwise float64.
         """
+        if out is None and is_dask(X):
+            return lazily(self.transform, X, dtype=dtype)
         source = self._match_source(X)
         chart, shape = self._chart, (len(source), self._output_count())
         output = make_output(out, shape, dtype, working_dtype(source.dtype), source)

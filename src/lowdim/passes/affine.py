@@ -70,6 +70,14 @@ class AffineMap:
         scratch = affine.TILE_ROWS * (2 * self.shape[0] + self.shape[1] + 96) * dtype.itemsize
         self.cost = Cost(matrix.size, lane_bytes=scratch, shared_bytes=self._factor.nbytes)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The packing suits only this CPU."""
+        matrix = self._factor.reshape(len(self._factor), -1)[: self.shape[0], : self.shape[1]]
+        return self.__dict__ | {"_factor": matrix, "_idle_scratch": []}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = state | {"_factor": _tiled(state["_factor"], state["dtype"])}
+
     def apply(self, rows: Array, out: Array) -> bool:
         """Write the map of `rows` to the C-ordered `out`. False if it is not finite."""
         try:

@@ -14,7 +14,7 @@ from lowdim.kernels.tiled_moments import TILE_ROWS, add_byte_rows, add_rows, new
 from lowdim.kernels.tiles import as_kernel_input, kernel_dtype, new_tile
 from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap
 from lowdim.passes.summary import Moments
-from lowdim.passes.sweep import FEWEST_ROWS, Blocks, Cost, Plan, blame_block, plan_sweep, sweep
+from lowdim.passes.sweep import FEWEST_ROWS, Blocks, Cost, Plan, blame_block, fold, plan_sweep
 from lowdim.passes.weights import ONES, Weights
 from lowdim.sources import Source
 from lowdim.sources.arrays import Mapping
@@ -69,14 +69,19 @@ def plan_moments(source: Source, method: Method, shared_bytes: int = 0) -> Plan:
 def gather_moments(source: Source, method: Method, plan: Plan, weights: Weights = ONES) -> Moments:
     """Read `source` once. Raises ValueError at an entry that is not finite."""
 
-    def lane(blocks: Blocks) -> Moments:
-        return fold_blocks(source, blocks, method, plan.block_rows, weights)
+    def lane(blocks: Blocks) -> Array:
+        return fold_blocks(source, blocks, method, plan.block_rows, weights).array
 
-    total, *others = sweep(source, plan, lane, "moments")
-    for other in others:
-        total.append(other, method.decay)
+    merge = functools.partial(merge_moments, decay=method.decay)
+    total = Moments(fold(source, plan, lane, merge, "moments"))
     total.check_finite()
     return total
+
+
+def merge_moments(earlier: Array, later: Array, decay: float = 1.0) -> Array:
+    """Pool the arrays of two `Moments`, into `earlier`."""
+    Moments(earlier).append(Moments(later), decay)
+    return earlier
 
 
 def fold_blocks(

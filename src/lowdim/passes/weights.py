@@ -1,10 +1,12 @@
-"""Row weights, which may be a memory map too large to hold."""
+"""Row weights, which may be a memory map or a Dask array too large to hold."""
 
 from typing import Any
 
 import numpy as np
 
+from lowdim.sources import Source, as_source
 from lowdim.sources.arrays import find_mapping
+from lowdim.sources.dask_shards import dask_shard, is_dask
 from lowdim.sources.shard import Array
 
 NO_WEIGHTS = np.empty(0)
@@ -17,23 +19,31 @@ class Weights:
         self.given = sample_weight is not None
         if not self.given:
             return
-        values = np.asarray(sample_weight)
-        if values.dtype.kind not in "fiub" or values.shape not in [(), (rows,)]:
+        values: Any
+        if is_dask(sample_weight) and sample_weight.ndim == 1:
+            values = Source([dask_shard(sample_weight, "sample_weight", is_beside=True)])
+            shape = values.shape[:1]
+        else:
+            values = np.asarray(sample_weight)
+            shape = values.shape
+        if values.dtype.kind not in "fiub" or shape not in [(), (rows,)]:
             raise ValueError(
                 f"sample_weight must be {rows} numbers, one for each row, but has shape "
-                f"{values.shape} and dtype {values.dtype}"
+                f"{shape} and dtype {values.dtype}"
             )
-        self._mapping = find_mapping(values)[1]
-        self._values = values if values.ndim else np.broadcast_to(values, rows)
+        is_mapped = shape and find_mapping(values)[1]
+        self._values = as_source(values[:, None]) if is_mapped else values
 
     def block(self, first: int, count: int) -> Array:
         """The weights of some rows as a new float64 array, or an empty one for ones."""
         if not self.given or not count:
             return NO_WEIGHTS
-        stored = self._values[first : first + count]
-        block = stored.astype(np.float64)
-        if self._mapping:
-            self._mapping.release(stored)
+        if isinstance(self._values, Source):
+            block = self._values.read(first, count).ravel()
+        elif self._values.ndim:
+            block = self._values[first : first + count].astype(np.float64)
+        else:
+            block = np.full(count, float(self._values))
         if not 0 <= block.min() <= block.max() < np.inf:
             row = int(np.argmin((block >= 0) & (block < np.inf)))
             raise ValueError(

@@ -11,8 +11,10 @@ import numpy as np
 from lowdim._sklearn import Transformer
 from lowdim._summaries.text import feature_names
 from lowdim.passes.affine import map_source
+from lowdim.passes.lazy import lazily
 from lowdim.passes.sweep import Cost
 from lowdim.sources import Source, as_source
+from lowdim.sources.dask_shards import is_dask
 from lowdim.sources.outputs import make_output
 from lowdim.sources.shard import Array, pick
 from lowdim.sources.source import sparse_matrix
@@ -43,6 +45,11 @@ class Selector(Transformer):
 
     def fit_transform(self, X: Any, y: Any = None, *, out: Any = None, **options: Any) -> Any:
         """Fit, then return the kept columns of `X` as `transform` does."""
+        if (checkpoint := options.pop("checkpoint", None)) is not None:
+            with self._checkpointing(checkpoint):
+                return self.fit_transform(X, y, out=out, **options)
+        if out is None and is_dask(X):
+            return self.fit(X, y, **options).transform(X)
         source = as_source(X)
         if isinstance(out, str | os.PathLike):  # refuse a bad path before the long part
             make_output(out, (len(source), 1), None, source.dtype, source)
@@ -56,6 +63,8 @@ class Selector(Transformer):
 
         `out` is a file to write or an array to fill, as in `PCA.transform`.
         """
+        if out is None and is_dask(X):
+            return lazily(self.transform, X)
         return self._transform(self._features(X), X, out)
 
     def _transform(self, source: Source, X: Any, out: Any) -> Any:
@@ -109,7 +118,9 @@ def kept_columns(keep: Any, column_names: Any, p: int) -> list[int]:
 def support_mask(positions: Any, count: int) -> Array:
     if not all(isinstance(j, int) and 0 <= j < count for j in positions):
         raise ValueError(f"support should be positions among {count} columns")
-    return np.isin(np.arange(count), positions)
+    mask = np.zeros(count, bool)
+    mask[list(positions)] = True
+    return mask
 
 
 def _copy_columns(source: Source, columns: Array, out: Any, names: Sequence[str] = ()) -> Any:

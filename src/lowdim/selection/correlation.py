@@ -12,6 +12,7 @@ from lowdim.passes.sweep import Blocks, Cost, fold, plan_sweep
 from lowdim.selection.base import Selector, column_labels, kept_columns, support_mask
 from lowdim.selection.pairs import Correlations, correlations_of
 from lowdim.sources import Source, as_source
+from lowdim.sources.outputs import StrPath
 from lowdim.sources.shard import Array
 
 # A correlation that equals the threshold does not pass it, whichever way it was rounded.
@@ -47,8 +48,11 @@ class CorrelationFilter(Selector):
         self.threshold = threshold
         self.keep = keep
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, *, checkpoint: StrPath | None = None) -> Self:
         """Choose among the columns of `X`: an array, sparse matrix, frame, path or `Source`."""
+        if checkpoint is not None:
+            with self._checkpointing(checkpoint):
+                return self.fit(X)
         check("threshold", self.threshold, is_number(self.threshold, 0, 1), "from 0 to 1")
         source = as_source(X)
         n, p = source.shape

@@ -1,6 +1,7 @@
 """Shards that are Python objects: arrays, memory maps, data frames and anything sliceable."""
 
 import decimal
+import itertools
 import mmap
 import numbers
 import threading
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from lowdim.sources.pages import copy_mapped
 from lowdim.sources.shard import (
     RESHAPE,
     Array,
@@ -26,6 +28,7 @@ from lowdim.sources.sparse import SparseShard
 
 # One page fault may map this much of a file.
 _HUGE_PAGE = 2 * 2**20
+_PIECE = 2**20
 
 
 class ArrayShard(Shard):
@@ -46,73 +49,112 @@ class ArrayShard(Shard):
 
 
 class Mapping:
-    """The shared file mapping behind an array, whose pages can be given back after use."""
+    """The file mapping behind an array, whose pages can be given back after use."""
 
-    def __init__(self, pages: mmap.mmap) -> None:
-        self._pages = pages
-        self._address = np.frombuffer(pages, np.uint8).ctypes.data
+    def __init__(self, owner: Any) -> None:
+        self._pages, self._offset = (
+            owner.base,
+            owner.offset - owner.offset % mmap.ALLOCATIONGRANULARITY,
+        )
+        self._address = np.frombuffer(self._pages, np.uint8).ctypes.data
+        self.name = str(owner.filename or "a memory-mapped file")
+        # Releasing a copy-on-write mapping would discard the user's changes.
+        self.is_releasable = owner.mode != "c" and hasattr(mmap, "MADV_DONTNEED")
+
+    def position(self, view: Array) -> int:
+        """Where in the file the first element lies."""
+        return int(self._offset + view.ctypes.data - self._address)
 
     def release(self, view: Array) -> None:
         """Drop the pages under `view` from resident memory. The file keeps their content."""
         low, high = np.lib.array_utils.byte_bounds(view)
         start = max(low // _HUGE_PAGE * _HUGE_PAGE - self._address, 0)
         stop = min(-(-high // _HUGE_PAGE) * _HUGE_PAGE - self._address, len(self._pages))
-        if start < stop:
+        if start < stop and self.is_releasable:
             self._pages.madvise(mmap.MADV_DONTNEED, start, stop - start)
 
     def copy(self, source: Array, target: Array, mapped: Array) -> None:
         """Copy a block to or from the `mapped` one of the two, with few pages resident at once."""
-        if abs(mapped.strides[1]) > abs(mapped.strides[0]):
+        is_read = mapped is source
+        if self._pages.size() < self._offset + len(self._pages):
+            raise OSError(f"{self.name} shrank after it was mapped; open it again")
+        if abs(mapped.strides[1]) > abs(mapped.strides[0]) and mapped.shape[1] > 1:
             source, target, mapped = source.T, target.T, mapped.T
-        step = max(_HUGE_PAGE // max(abs(mapped.strides[0]), 1), 1)
-        for start in range(0, len(mapped), step):
-            target[start : start + step] = source[start : start + step]
-            self.release(mapped[start : start + step])
+        step = max(_PIECE // max(abs(mapped.strides[0]), 1), 1)
+        width = max(_PIECE // max(abs(mapped.strides[1]), 1), 1)
+        for top, left in itertools.product(
+            range(0, len(mapped), step), range(0, mapped.shape[1], width)
+        ):
+            piece = slice(top, top + step), slice(left, left + width)
+            if is_read:
+                copy_mapped(source[piece], target[piece], self.name)
+            else:
+                target[piece] = source[piece]
+            self.release(mapped[piece])
 
-    # A piece, and the huge page that it may reach into at each end.
-    resident_bytes = 3 * _HUGE_PAGE
+    # A piece, the huge page that it may reach into at each end, and a copy of the piece.
+    resident_bytes = 2 * _HUGE_PAGE + 2 * _PIECE
 
 
 def find_mapping(array: Array) -> tuple[Path | None, Mapping | None]:
-    """The file that `array` maps, and its mapping if that can be released."""
+    """The file that `array` maps, and its mapping."""
     owner: Any = array
     while hasattr(owner, "base") and not isinstance(owner.base, mmap.mmap):
         owner = owner.base
     if not isinstance(owner, np.memmap):
         return None, None
-    path = Path(owner.filename) if owner.filename else None
-    # Releasing a copy-on-write mapping would discard the user's changes.
-    releasable = owner.mode != "c" and hasattr(mmap, "MADV_DONTNEED")
-    return path, Mapping(owner.base) if releasable else None  # type: ignore[arg-type]
+    return Path(owner.filename) if owner.filename else None, Mapping(owner)
 
 
 class MappedShard(ArrayShard):
-    in_memory = False
-    reader_bytes = Mapping.resident_bytes
+    """Blocks are copied out, as from any file, so that a change to the file is an error."""
 
-    def __init__(self, array: Array, name: str, mapping: Mapping) -> None:
+    def __init__(self, array: Array, name: str, path: Path | None, mapping: Mapping) -> None:
         super().__init__(array, name)
-        self._mapping = mapping
+        self.path, self._mapping, self.in_memory = path, mapping, not mapping.is_releasable
+        self.reader_bytes = Mapping.resident_bytes
         self.column_major = abs(array.strides[1]) > abs(array.strides[0])
+        self._version = self._current_version()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ArrayShard, (np.asarray(self.array), self.name), {"path": self.path}
 
+    def _current_version(self) -> tuple[int, ...]:
+        try:
+            status = self.path.stat() if self.path else None
+        except FileNotFoundError:
+            return ()
+        return (status.st_ino, status.st_size, status.st_mtime_ns) if status else ()
+
+    def _check_unchanged(self) -> None:
+        """Another file under the same name does not touch the one that is mapped."""
+        now = self._current_version()
+        if now[:1] == self._version[:1] and now != self._version:
+            raise OSError(f"{self.name} changed after it was scanned; scan it again")
+
+    def identity(self) -> tuple[Any, ...] | None:
+        """What fixes the values, if a file does."""
+        if self.in_memory or not self._version:
+            return None
+        layout = self._mapping.position(self.array), self.shape, self.array.strides, self.dtype
+        return self.path, self._version[1:], layout
+
     def blocks(self, spans: Spans, columns: Columns) -> Iterator[Array]:
-        if self.column_major:
-            buffer = np.empty((self.shape[1], spans.length), self.dtype).T
+        array = np.asarray(self.array)
+        if isinstance(columns, slice):
+            array, columns = array[:, columns], slice(None)
+        order: Any = "F" if self.column_major else "C"
+        buffer = np.empty((spans.length, array.shape[1]), self.dtype, order)
+        self._check_unchanged()
         for span in spans:
-            rows = self.array[span.start : span.stop]
-            if self.column_major:
-                self._mapping.copy(rows, buffer[: len(span)], mapped=rows)
-                yield pick(buffer[: len(span)], columns)
-            else:
-                yield pick(rows, columns)
-                self._mapping.release(rows)
+            rows = array[span.start : span.stop]
+            self._mapping.copy(rows, buffer[: len(span)], mapped=rows)
+            yield pick(buffer[: len(span)], columns)
+        self._check_unchanged()
 
     def row_bytes(self, columns: Columns) -> int:
-        whole = self.shape[1] * self.dtype.itemsize
-        return max(whole, abs(self.array.strides[0])) + super().row_bytes(columns)
+        copied = len(range(self.shape[1])[columns]) if isinstance(columns, slice) else self.shape[1]
+        return copied * self.dtype.itemsize + super().row_bytes(columns)
 
 
 class SliceableShard(ArrayShard):
@@ -168,9 +210,7 @@ def object_shard(data: Any, name: str) -> Shard:
     path, mapping = find_mapping(array)
     name = str(path or name)
     check_matrix(array.shape, name, RESHAPE)
-    shard = MappedShard(array, name, mapping) if mapping else ArrayShard(array, name)
-    shard.path = path
-    return shard
+    return MappedShard(array, name, path, mapping) if mapping else ArrayShard(array, name)
 
 
 def _frame_shard(frame: Any, name: str) -> Shard:

@@ -18,12 +18,19 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from lowdim.sources.remote import REQUEST_BYTES
 from lowdim.sources.scratch import Unpacked
 from lowdim.sources.shard import Array, Columns, Shard, Spans, check_dtype, check_matrix, pick
 
 Take = Callable[[int, int], Array]
 _READ_AHEAD = 32 * 2**20
-ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
+ZIP_ERRORS = (
+    zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError,
+    UnicodeError, struct.error, OverflowError,
+)  # fmt: skip
+_LONGEST_HEADER = 10_012  # NumPy's own limit, and the bytes before it
+MOST_COLUMNS = 2**31 - 1
+_MOST_EMPTY_COLUMNS = 2**24  # of a file with no rows, whose size vouches for nothing
 
 
 class Layout(NamedTuple):
@@ -40,15 +47,22 @@ class StoredShard(Shard):
 
     def __init__(self, path: Path, name: str) -> None:
         self.path, self.name = path.absolute(), name
-        self._version = self._current_version()
-
-    def _current_version(self) -> tuple[int, ...]:
         status = self.path.stat()
-        return status.st_ino, status.st_size, status.st_mtime_ns
+        self._version, self._inode = (status.st_size, status.st_mtime_ns), status.st_ino
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another machine may give the same file another number."""
+        return self.__dict__ | {"_inode": None}
 
     def _check_unchanged(self) -> None:
-        if self._current_version() != self._version:
+        status = self.path.stat()
+        is_same = self._inode in (None, status.st_ino)
+        if not is_same or (status.st_size, status.st_mtime_ns) != self._version:
             raise OSError(f"{self.name} changed after it was scanned; scan it again")
+
+
+def open_unbuffered(path: Any) -> IO[bytes]:
+    return io.FileIO(path) if isinstance(path, Path) else path.open("rb").detach()
 
 
 class FileShard(StoredShard):
@@ -57,7 +71,11 @@ class FileShard(StoredShard):
     def __init__(self, path: Path, name: str, layout: Layout) -> None:
         check_dtype(layout.dtype, name)
         check_matrix(layout.shape, name, "Say how to read it, as in scan(..., shape=(-1, width)).")
+        most = MOST_COLUMNS if layout.shape[0] else _MOST_EMPTY_COLUMNS
+        if layout.shape[1] > most:
+            raise ValueError(f"{name} claims {layout.shape[1]:,} columns; the limit is {most:,}")
         super().__init__(path, name)
+        self._is_remote = not isinstance(path, Path)
         self.shape, self.dtype = (layout.shape[0], layout.shape[1]), layout.dtype
         self.column_major = layout.column_major and self.shape[1] > 1
         self._offset = layout.offset
@@ -67,7 +85,7 @@ class FileShard(StoredShard):
 
     def blocks(self, spans: Spans, columns: Columns) -> Iterator[Array]:
         self._check_unchanged()
-        with io.FileIO(self._data_path()) as file:
+        with open_unbuffered(self._data_path()) as file:
             read = self._column_blocks if self.column_major else self._row_blocks
             if not self.column_major and self._skips_much(columns):
                 read = self._slab_blocks
@@ -85,11 +103,11 @@ class FileShard(StoredShard):
             return rows
 
         self._check_unchanged()
-        with io.FileIO(self._data_path()) as file:
+        with open_unbuffered(self._data_path()) as file:
             yield take
         self._check_unchanged()
 
-    def _row_blocks(self, file: io.FileIO, spans: Spans, columns: Columns) -> Iterator[Array]:
+    def _row_blocks(self, file: IO[bytes], spans: Spans, columns: Columns) -> Iterator[Array]:
         buffer = np.empty((spans.length, self.shape[1]), self.dtype)
         row_bytes = self.shape[1] * self.dtype.itemsize
         advised, end = 0, self._offset + spans.starts.stop * row_bytes
@@ -105,14 +123,17 @@ class FileShard(StoredShard):
     def _skips_much(self, columns: Any) -> bool:
         """Whether a slice leaves out so much of each row that a read for each row pays."""
         kept = len(range(self.shape[1])[columns]) if isinstance(columns, slice) else self.shape[1]
-        return (self.shape[1] - kept) * self.dtype.itemsize > 2**15
+        return (self.shape[1] - kept) * self.dtype.itemsize > (
+            REQUEST_BYTES if self._is_remote else 2**15
+        )
 
     def row_bytes(self, columns: Any) -> int:
+        copies = 3 if self._is_remote else 1  # an answer comes in pieces, which are joined
         if self._skips_much(columns):
-            return len(range(self.shape[1])[columns]) * self.dtype.itemsize
-        return super().row_bytes(columns)
+            return copies * len(range(self.shape[1])[columns]) * self.dtype.itemsize
+        return copies * super().row_bytes(columns)
 
-    def _slab_blocks(self, file: io.FileIO, spans: Spans, columns: Any) -> Iterator[Array]:
+    def _slab_blocks(self, file: IO[bytes], spans: Spans, columns: Any) -> Iterator[Array]:
         kept, size = range(self.shape[1])[columns], self.dtype.itemsize
         buffer = np.empty((spans.length, len(kept)), self.dtype)
         for span in spans:
@@ -120,7 +141,7 @@ class FileShard(StoredShard):
                 self._read(file, self._offset + (i * self.shape[1] + kept.start) * size, row)
             yield buffer[: len(span)]
 
-    def _column_blocks(self, file: io.FileIO, spans: Spans, columns: Columns) -> Iterator[Array]:
+    def _column_blocks(self, file: IO[bytes], spans: Spans, columns: Columns) -> Iterator[Array]:
         size = self.dtype.itemsize
         if isinstance(columns, slice) and spans.length == self.shape[0] and len(spans.starts) == 1:
             kept = range(self.shape[1])[columns]  # whole columns, side by side in the file
@@ -139,24 +160,26 @@ class FileShard(StoredShard):
                 self._read(file, int(start) + span.start * size, column)
             yield buffer[:, : len(span)].T
 
-    def _read(self, file: io.FileIO, position: int, target: Array) -> None:
+    def _read(self, file: IO[bytes], position: int, target: Array) -> None:
         file.seek(position)
         remaining = target.view(np.uint8).data.cast("B")
         while remaining.nbytes:
-            count = file.readinto(remaining)
+            count = file.readinto(remaining)  # type: ignore[attr-defined]
             if not count:
                 raise OSError(f"{self.name} shrank while it was read: it ends at {file.tell()}")
             remaining = remaining[count:]
 
 
-def _advise(file: io.FileIO, position: int, size: int) -> None:
+def _advise(file: IO[bytes], position: int, size: int) -> None:
     """Have the system read ahead while we compute."""
-    if hasattr(os, "posix_fadvise"):
+    if hasattr(os, "posix_fadvise") and isinstance(file, io.FileIO):
         os.posix_fadvise(file.fileno(), position, size, os.POSIX_FADV_WILLNEED)
 
 
 class MemberShard(FileShard):
     """An array in an `.npz`. Its first use checks its CRC, and unpacks it if it is compressed."""
+
+    unpacks = True
 
     def __init__(self, path: Path, name: str, layout: Layout, member: zipfile.ZipInfo) -> None:
         super().__init__(path, name, layout)
@@ -178,20 +201,55 @@ class MemberShard(FileShard):
 @contextlib.contextmanager
 def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
+            size = file.seek(0, os.SEEK_END)
+            for member in archive.infolist():
+                if not 0 <= member.header_offset <= size - member.compress_size:
+                    raise zipfile.BadZipFile(f"{member.filename} lies outside the file")
+                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise zipfile.BadZipFile(f"{member.filename} is not packed as NumPy packs")
+                # Deflate shrinks nothing to less than a 1,032nd.
+                if member.file_size > member.compress_size * (1032 if member.compress_type else 1):
+                    raise zipfile.BadZipFile(f"{member.filename} claims more bytes than it has")
             yield archive
     except ZIP_ERRORS as error:
         raise ValueError(f"{path} is damaged or is not an .npz file: {error}") from None
 
 
+def read_arrays(path: Path) -> dict[str, Array]:
+    """Every array of an `.npz` that we wrote. They take no more memory than the file's size."""
+    size = path.stat().st_size
+    with open_zip(path) as archive:
+        if (claimed := sum(member.file_size for member in archive.infolist())) > size:
+            raise ValueError(
+                f"{path} is damaged or was compressed: its {size:,} bytes claim to hold {claimed:,}"
+            )
+        names = archive.namelist()
+        return {name.removesuffix(".npy"): read_member(archive, name, path) for name in names}
+
+
+def read_member(archive: zipfile.ZipFile, member: str, path: Path) -> Array:
+    with archive.open(member) as file:
+        read_npy_header(file, archive.getinfo(member).file_size, f"{path}[{member}]")
+        file.seek(0)
+        try:
+            return np.lib.format.read_array(file)
+        except ValueError as error:
+            raise ValueError(f"{path}[{member}] is damaged: {error}") from None
+
+
 def _parse_header(file: IO[bytes], name: str) -> Layout:
-    npy = np.lib.format
+    # NumPy would set aside however many bytes the header claims for itself.
+    npy, head = np.lib.format, io.BytesIO(file.read(_LONGEST_HEADER))
     try:
-        old = npy.read_magic(file) == (1, 0)
-        header = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
-    except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
+        old = npy.read_magic(head) == (1, 0)
+        header = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(head)
+    except (
+        ValueError, SyntaxError, TypeError, IndexError, RecursionError, MemoryError,
+        tokenize.TokenError,
+    ) as error:  # fmt: skip
         raise ValueError(f"{name} is not a valid .npy file: {error}") from None
-    return Layout(header[0], header[2], header[1], file.tell())
+    return Layout(header[0], header[2], header[1], head.tell())
 
 
 def read_npy_header(file: IO[bytes], size: int, name: str) -> Layout:

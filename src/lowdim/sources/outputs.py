@@ -18,6 +18,7 @@ import numpy as np
 from lowdim._config import format_bytes
 from lowdim.sources.arrays import Mapping, find_mapping
 from lowdim.sources.formats.writers import ENDINGS, Writer, ZarrWriter, writer_for
+from lowdim.sources.remote import is_url, without_secrets
 from lowdim.sources.shard import Array
 from lowdim.sources.source import Source
 
@@ -26,6 +27,8 @@ StrPath = str | os.PathLike[str]
 
 def check_output_path(path: StrPath, inputs: Iterable[Path], is_folder: bool = False) -> Path:
     """Refuse a path that cannot be written or that is an input. Returns it with links resolved."""
+    if is_url(path):
+        raise ValueError(f"the output {without_secrets(str(path))} must be a local path, not a URL")
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(errno.ENOENT, "No such folder for the output", str(target.parent))
@@ -36,7 +39,7 @@ def check_output_path(path: StrPath, inputs: Iterable[Path], is_folder: bool = F
     exists = target.exists()
     if exists and not is_folder and not target.is_file():
         raise ValueError(f"the output {path} exists and is not a regular file")
-    for other in filter(Path.exists, inputs):
+    for other in (other for other in inputs if isinstance(other, Path) and other.exists()):
         if exists and target.samefile(other):
             raise ValueError(f"the output {path} is also an input; choose another path")
         if target.is_relative_to(other.resolve()) or other.resolve().is_relative_to(target):

@@ -1,29 +1,34 @@
 """From what a user has to a `Source`."""
 
 import collections
+import contextvars
 import errno
 import glob
 import numbers
 import os
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Unpack, overload
+from typing import Any, Unpack, cast, overload
 
 import numpy as np
 
 from lowdim.sources.arrays import object_shard
+from lowdim.sources.dask_shards import dask_shard, is_dask
 from lowdim.sources.files import Layout, npy_shard, raw_shard, read_npy_header
 from lowdim.sources.formats import Options, ScanOptions, reader_for
+from lowdim.sources.remote import RemotePath, find_files, is_url
 from lowdim.sources.shard import Shard, check_dtype
 from lowdim.sources.source import Source
 from lowdim.sources.stream import ONE_PASS_ONLY, Stream, is_one_shot
 
 _NO_OPTIONS = Options()
+_HEADERS_AT_ONCE = 8  # of remote files, where each request is mostly a wait
 
 
 @overload
-def scan(what: Iterator[Any], **options: Unpack[ScanOptions]) -> Stream: ...  # type: ignore[overload-overlap]
+def scan(what: Iterator[Any], **options: Unpack[ScanOptions]) -> Stream: ...
 @overload
 def scan(what: Any, **options: Unpack[ScanOptions]) -> Source: ...
 def scan(
@@ -44,12 +49,13 @@ def scan(
     encoding: str | None = None,
     na_values: Any = None,
     footer: int | None = None,
+    storage_options: dict[str, Any] | None = None,
 ) -> Source | Stream:
     """Describe a matrix without loading it. Only headers are read, except that text is parsed.
 
     Parameters
     ----------
-    what : path, glob, list of shards, array, or any object with `shape`, `dtype` and row slicing
+    what : path, URL, glob, list of shards, array, or anything with `shape`, `dtype` and row slicing
         A glob's matches are taken in natural order (`part2` before `part10`), and a list's
         shards in the order given. An iterator of blocks gives a `Stream`, which serves one pass,
         and anything else a `Source`.
@@ -70,6 +76,8 @@ def scan(
     delimiter, decimal, thousands, encoding, na_values
         For text: the marks between fields, before a fraction and between groups of digits;
         an encoding such as `"cp1252"`; and the cells that mean NaN, such as `["NA"]`.
+    storage_options : dict
+        For URLs: what fsspec needs to reach the store, such as credentials.
     """
     _check_layout(shape, order, offset)
     shape = None if shape is None else (int(shape[0]), int(shape[1]))
@@ -77,29 +85,32 @@ def scan(
     options = Options(dtype, shape, order, offset, key, columns, _listed(labels), *text)
     if is_one_shot(what):
         return Stream(
-            Source(_shards(block, f"block {i}", options), columns) for i, block in enumerate(what)
+            Source(_shards(block, f"block {i}", options, storage_options), columns)
+            for i, block in enumerate(what)
         )
-    return Source(_shards(what, "X", options), columns)
+    return Source(_shards(what, "X", options, storage_options), columns)
 
 
 def _listed(names: Any) -> list[str] | None:
     return None if names is None else [names] if isinstance(names, str) else list(map(str, names))
 
 
-def _shards(what: Any, name: str, options: Options = _NO_OPTIONS) -> list[Shard]:
+def _shards(
+    what: Any, name: str, options: Options = _NO_OPTIONS, storage_options: Any = None
+) -> list[Shard]:
     parts = [(what, name)]
     if isinstance(what, list | tuple) and what and all(map(_is_shard, what)):
         parts = [(part, f"shard {i}") for i, part in enumerate(what)]
     shards = []
     for part, name in parts:
         if isinstance(part, str | os.PathLike):
-            shards += [_file_shard(path, options) for path in _paths(part)]
+            shards += _file_shards(_paths(part, storage_options), options)
         elif isinstance(part, Source):
             raise TypeError(f"{name} is already a Source; scan its files or arrays instead")
         elif options is not _NO_OPTIONS and (given := options.given()):
             raise ValueError(f"options such as {given[0]} are for files; {name} is not one")
         else:
-            shards.append(object_shard(part, name))
+            shards.append((dask_shard if is_dask(part) else object_shard)(part, name))
     return shards
 
 
@@ -172,7 +183,12 @@ def _is_shard(part: Any) -> bool:
     return isinstance(part, str | os.PathLike) or len(getattr(part, "shape", ())) == 2
 
 
-def _paths(pattern: str | os.PathLike[str]) -> list[Path]:
+def _paths(pattern: Any, storage_options: Any = None) -> list[Path]:
+    """For a URL they are `RemotePath`s, which readers can use in the same way."""
+    if isinstance(pattern, RemotePath):
+        return [cast(Path, pattern)]
+    if is_url(pattern):
+        return sorted(find_files(pattern, storage_options), key=lambda p: natural_order(str(p)))
     name = os.path.expanduser(pattern)
     if os.path.exists(name):
         return [Path(name)]
@@ -184,6 +200,17 @@ def _paths(pattern: str | os.PathLike[str]) -> list[Path]:
 def natural_order(name: str) -> tuple[list[Any], str]:
     pieces = re.split(r"([0-9]+)", name)
     return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name
+
+
+def _file_shards(paths: list[Path], options: Options) -> list[Shard]:
+    if isinstance(paths[0], Path):
+        return [_file_shard(path, options) for path in paths]
+    pool = ThreadPoolExecutor(_HEADERS_AT_ONCE)
+    try:
+        context = contextvars.copy_context()
+        return list(pool.map(lambda path: context.copy().run(_file_shard, path, options), paths))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _file_shard(path: Path, options: Options) -> Shard:

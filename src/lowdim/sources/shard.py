@@ -41,6 +41,7 @@ class Shard(abc.ABC):
     missing_code: int | None = None  # the value that the format itself says means "missing"
     companions: Sequence[Path] = ()  # other files that are read
     seeks = True  # whether a few rows from the middle cost little beside the whole
+    unpacks = False  # whether a process goes through all of it before reading any
     in_memory = False
     column_major = False  # then long blocks read faster
     slices_columns = False  # whether a slice of the columns costs only its share to read
@@ -50,6 +51,10 @@ class Shard(abc.ABC):
     @abc.abstractmethod
     def blocks(self, spans: Spans, columns: Columns) -> Iterator[Array]:
         """Yield the chosen columns of each span of rows. A block is valid until the next one."""
+
+    def start_before(self, row: int) -> int:
+        """Where a reader that starts at `row` has to start decoding."""
+        return row
 
     def labels(self) -> Iterator[Any]:
         """Yield the label columns of all rows, in order, as Arrow record batches."""

@@ -85,8 +85,9 @@ class Source:
 
     @property
     def paths(self) -> list[Path]:
-        """The files that are read."""
-        return [p for shard in self.shards for p in (shard.path, *_stored(shard).companions) if p]
+        """The local files that are read."""
+        found = (p for shard in self.shards for p in (shard.path, *_stored(shard).companions))
+        return [path for path in found if isinstance(path, Path)]
 
     def label_batches(self) -> Iterator[Any]:
         """Yield the label columns of all rows, in order, as Arrow record batches."""

@@ -28,6 +28,7 @@ class ScanOptions(TypedDict, total=False):
     encoding: str | None
     na_values: Any
     footer: int | None
+    storage_options: dict[str, Any] | None
 
 
 class Options(NamedTuple):

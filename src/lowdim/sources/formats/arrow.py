@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 
 from lowdim.sources.formats import Options
-from lowdim.sources.formats.arrow_index import MAGIC, Extent, batch_headers
+from lowdim.sources.formats.arrow_index import MAGIC, Extent, batch_headers, check_stream_start
 from lowdim.sources.formats.pieces import piece_bytes
-from lowdim.sources.formats.tables import Batches, TableShard
+from lowdim.sources.formats.tables import Batches, TableShard, open_for_arrow
 from lowdim.sources.shard import Shard
 
 _CODEC_BYTES = 2**23  # a decompressor's window and buffers
@@ -29,8 +29,9 @@ class ArrowShard(TableShard):
         super().__init__(path, str(path))
         with self._reading(), self._open() as file:
             self._is_stream = file.read(len(MAGIC)) != MAGIC
-            reader = self._reader(file, [])
             if self._is_stream:
+                check_stream_start(file)
+                reader = self._reader(file, [])
                 self._is_packed = True
                 batches = [(len(batch), any(map(_has_nulls, batch.columns))) for batch in reader]
             else:
@@ -38,6 +39,7 @@ class ArrowShard(TableShard):
                 for header in batch_headers(file):
                     batches.append((header.rows, any(header.null_counts)))
                     self._is_packed |= any(extent.codec for extent in header.buffers[:1])
+                reader = self._reader(file, [])
         rows = [count for count, _ in batches]
         self._longest, self._has_nulls = max(rows, default=0), any(nulls for _, nulls in batches)
         self._describe(reader.schema, [sum(rows)] if self._is_stream else rows, options)
@@ -77,7 +79,7 @@ class ArrowShard(TableShard):
             yield pa.record_batch({self._key: pa.LargeListArray.from_arrays(offsets, flat)})
 
     def _open(self) -> Any:
-        return pa.OSFile(str(self.path))
+        return open_for_arrow(self.path)
 
     def _reader(self, file: Any, fields: list[int]) -> Any:
         file.seek(0)

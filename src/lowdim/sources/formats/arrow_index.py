@@ -62,13 +62,14 @@ def _depth_first(kind: Any) -> Iterator[Any]:
 def batch_headers(file: Any) -> Iterator[Header]:
     end = file.size() - len(MAGIC) - 4
     (size,) = struct.unpack("<i", file.read_at(4, end))
-    footer = file.read_at(size, end - size)
+    footer = _read(file, size, end - size)
     root = _follow(footer, 0)
     is_little = not _number(
         footer, _field(footer, _follow(footer, _field(footer, root, 1)), 0), "<h"
     )
-    for offset, length, _ in _structs(footer, _field(footer, root, 3), "<qi4xq"):
-        data = file.read_at(length, offset)
+    for offset, length, body in _structs(footer, _field(footer, root, 3), "<qi4xq"):
+        _check_extent(file, body, offset + length)
+        data = _read(file, length, offset)
         data = data[8 if data.startswith(b"\xff" * 4) else 4 :]
         batch = _follow(data, _field(data, _follow(data, 0), 2))
         rows, nodes, buffers, packing, views = (_field(data, batch, i) for i in range(5))
@@ -82,6 +83,23 @@ def batch_headers(file: Any) -> Iterator[Header]:
             [count for (count,) in _structs(data, views, "<q")],
             is_little,
         )
+
+
+def _check_extent(file: Any, size: int, position: int) -> None:
+    """The library sets the memory aside before it finds the file too short."""
+    if not 0 <= position <= position + size <= file.size():
+        raise EOFError(f"it claims {size:,} bytes at {position:,}, but has {file.size():,} in all")
+
+
+def _read(file: Any, size: int, position: int) -> bytes:
+    _check_extent(file, size, position)
+    return file.read_at(size, position)
+
+
+def check_stream_start(file: Any) -> None:
+    """A stream starts with the length of its schema, after a marker unless it is old."""
+    first, second = struct.unpack("<ii", _read(file, 8, 0))
+    _check_extent(file, second if first == -1 else first, 4)
 
 
 def _number(data: bytes, field: int, layout: str) -> int:

@@ -62,6 +62,9 @@ class ChunkedShard(DecodedShard):
         self.column_major = self.slices_columns and 2 * rows >= n
         self.seeks = n > 256 * self._piece_rows(p)
 
+    def start_before(self, row: int) -> int:
+        return row - row % self._chunk[0]
+
     def _narrowest(self) -> int:
         return min(self._chunk[1], self.shape[1])
 

@@ -23,7 +23,11 @@ class HDF5Tree(Tree):
 
     @contextlib.contextmanager
     def root(self) -> Iterator[Any]:
-        with h5py.File(self.path, "r", rdcc_nbytes=0) as file:  # each chunk is read once
+        is_local = isinstance(self.path, Path)
+        with (
+            contextlib.nullcontext(self.path) if is_local else self.path.open("rb") as stored,
+            h5py.File(stored, "r", rdcc_nbytes=0) as file,  # each chunk is read once
+        ):
             yield file
 
     def children(self, group: Any) -> Iterator[tuple[str, Any]]:

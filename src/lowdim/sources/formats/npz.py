@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-import numpy as np
-
-from lowdim.sources.files import npz_shard, open_zip
+from lowdim.sources.files import npz_shard, open_zip, read_member
 from lowdim.sources.formats import Options
 from lowdim.sources.formats.stored_sparse import PARTS, StoredSparseShard
 from lowdim.sources.shard import Shard
@@ -15,8 +13,8 @@ def open_shard(path: Path, options: Options) -> Shard:
         is_sparse = {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist())
         if options.key is not None or not is_sparse:
             return npz_shard(path, options.key, options.shape)
-        with archive.open("format.npy") as kind, archive.open("shape.npy") as sizes:
-            layout, shape = np.load(kind).astype(str).item(), np.load(sizes)
+        kind, shape = (read_member(archive, f"{part}.npy", path) for part in ("format", "shape"))
+    layout = kind.tobytes().replace(b"\0", b"").decode(errors="replace")
     if layout != "csr":
         raise ValueError(
             f"{path} holds a {layout.upper()} matrix, which cannot be read by rows. Pass "

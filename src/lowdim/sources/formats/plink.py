@@ -3,15 +3,14 @@
 A row is a line of the `.fam` file, and a column one of the `.bim`. A value counts allele 1.
 """
 
-import io
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from lowdim.sources.files import FileShard, Layout
+from lowdim.sources.files import FileShard, Layout, open_unbuffered
 from lowdim.sources.formats import Options
 from lowdim.sources.shard import Array, Columns, Shard, Spans
 
@@ -81,7 +80,7 @@ class BedShard(FileShard):
         chosen = self._chosen(columns)
         words = np.empty(len(chosen) * (spans.length // 4 + 2), np.uint32)
         self._check_unchanged()
-        with io.FileIO(self.path) as file:
+        with open_unbuffered(self.path) as file:
             for span in spans:
                 low, high = span.start // 4, -(-span.stop // 4)
                 block = words[: len(chosen) * (high - low)].reshape(len(chosen), -1)
@@ -91,7 +90,7 @@ class BedShard(FileShard):
         self._check_unchanged()
 
     def _packed(
-        self, file: io.FileIO, chosen: Any, low: int, high: int
+        self, file: IO[bytes], chosen: Any, low: int, high: int
     ) -> Iterator[tuple[int, Array]]:
         """The bytes from `low` to `high` of the chosen variants, a few variants at a time."""
         whole = self._variant_bytes

@@ -21,6 +21,10 @@ from lowdim.sources.shard import Array, Columns, pick
 Batches = Generator[Any, None, None]
 
 
+def open_for_arrow(path: Any) -> Any:
+    return pa.OSFile(str(path)) if isinstance(path, Path) else pa.PythonFile(path.open("rb"), "r")
+
+
 class TableShard(DecodedShard):
     """A subclass reads the schema and the groups of rows, and then calls `_describe`."""
 
@@ -83,6 +87,9 @@ class TableShard(DecodedShard):
 
     def _group_of(self, row: int) -> int:
         return int(np.searchsorted(self._starts, row, "right")) - 1
+
+    def start_before(self, row: int) -> int:
+        return int(self._starts[self._group_of(row)])
 
     def _narrowest(self) -> int:
         return self.shape[1] if self._is_list else 1

@@ -29,7 +29,7 @@ class TextShard(StoredShard):
     """Its temporary file holds the float64 rows. A second one holds the labels, for Arrow."""
 
     dtype = np.dtype(np.float64)
-    slices_columns = True
+    slices_columns = unpacks = True
 
     def __init__(self, path: Path, options: Options) -> None:
         super().__init__(path, str(path))
@@ -132,7 +132,7 @@ class TextShard(StoredShard):
                     yield
 
         self._labels = Unpacked()
-        self._labels_path = self._labels.path(fill)
+        self._labels.path(fill)
 
     def _parsed_batches(self, plain: list[int]) -> Iterator[tuple[Any, Array]]:
         self._first_number = dict.fromkeys(plain, (0, ""))
@@ -229,9 +229,13 @@ class TextShard(StoredShard):
 
     def labels(self) -> Iterator[Any]:
         self._parsed()
-        with pa.OSFile(str(self._labels_path)) as file:
+        with pa.OSFile(str(self._labels.path(_lost))) as file:
             for batch in pa.ipc.open_stream(file):
                 yield batch.select(self._stored_labels).rename_columns(self.label_names)
+
+
+def _lost(_: IO[bytes]) -> Generator[None, None, None]:
+    raise OSError("a temporary file of labels was deleted; scan the input again")
 
 
 def _is_used(batch: Any) -> Array:

@@ -6,6 +6,7 @@ import csv
 import glob
 import gzip
 import itertools
+import os
 import re
 import zlib
 from collections.abc import Container, Generator, Iterator
@@ -118,7 +119,7 @@ class Text:
                 database.execute("SET enable_progress_bar = false")
                 # Room for the threads to run ahead of the one whose rows come next.
                 database.execute("SET streaming_buffer_size = ?", [f"{4 * self.threads}MiB"])
-                values = arguments | {"path": glob.escape(str(path))}
+                values = arguments | {"path": glob.escape(os.fspath(path))}
                 yield database.sql(f"FROM {function}($path{named})", params=values)
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             if "interrupt" in str(error).lower()[:40]:

@@ -72,6 +72,30 @@ class ZarrTree(Tree):
         yield read
 
 
+class RemoteZarrTree(ZarrTree):
+    """One listing costs less than asking for each chunk's version."""
+
+    path: Any
+
+    def __init__(self, path: Any) -> None:
+        super().__init__(path)
+        self._listed: dict[str, str] = {}
+
+    def _open(self, key: str) -> Any:
+        mapper = self.path.system.get_mapper(self.path.key)
+        store = zarr.storage.FsspecStore.from_mapper(mapper, read_only=True)
+        return zarr.open(store, mode="r", path=key)
+
+    def watch(self, key: str, array: Any) -> None:
+        self._listed[key] = (self.path / key).version_of_folder()
+
+    @contextlib.contextmanager
+    def reader(self, key: str) -> Iterator[Read]:
+        yield self._open(key).__getitem__
+        if (self.path / key).version_of_folder() != self._listed[key]:
+            raise OSError(f"{self.name} changed after it was scanned; scan it again")
+
+
 def _files(array: Any, region: tuple[slice, ...]) -> list[range]:
     """The places, along each axis, of the files that hold a region."""
     spans = [range(length)[part] for length, part in zip(array.shape, region, strict=True)]
@@ -82,4 +106,4 @@ def _files(array: Any, region: tuple[slice, ...]) -> list[range]:
 
 
 def open_shard(path: Path, options: Options) -> Shard:
-    return open_matrix(ZarrTree(path), options)
+    return open_matrix((ZarrTree if isinstance(path, Path) else RemoteZarrTree)(path), options)
