@@ -149,4 +149,5 @@ class StreamingCovariance(Model):
         return self._sums.state()
 
     def _restore(self, state: dict[str, Any]) -> None:
+        self._decay()
         self._sums = Accumulator.restore(state, self.n_features_in_)

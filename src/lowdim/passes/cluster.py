@@ -17,6 +17,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from numba.core.dispatcher import Dispatcher
 
 from lowdim._config import on_one_thread, settings
@@ -74,16 +75,33 @@ def _storage(source: Source) -> Iterator[Shard]:
         yield from _storage(shard.source) if hasattr(shard, "source") else [shard]
 
 
+def _turned(source: Source) -> Source | None:
+    """The source whose columns are the rows of this one, if there is one."""
+    return getattr(source.shards[0], "source", None)
+
+
 def _feeds(source: Source) -> list[Feed]:
+    if (real := _turned(source)) is not None:
+        numbers = np.asarray(real._numbers)
+        if not all(shard.slices_columns for shard in real.shards) or (np.diff(numbers) < 0).any():
+            return []
+        return [
+            _feed(shard, 1, lambda w: numbers.searchsorted([w.columns.start, w.columns.stop]))
+            for shard in map(_stored, real.shards)
+            if isinstance(shard, DaskShard) and shard.shape[0]
+        ]
     feeds, base = [], 0
     for shard in map(_stored, source.shards):
         if isinstance(shard, DaskShard) and shard.shape[0]:
-            array, windows = shard.bands()
-            rows = [range(base + w.rows.start, base + w.rows.stop) for w in windows]
-            keys = itertools.chain(*array.__dask_keys__())
-            feeds.append(Feed(array, list(map(Band, rows, windows, keys))))
+            feeds.append(_feed(shard, 0, lambda w, at=base: (at + w.rows.start, at + w.rows.stop)))
         base += shard.shape[0]
     return feeds
+
+
+def _feed(shard: DaskShard, axis: int, rows_of: Callable[..., Any]) -> Feed:
+    array, windows = shard.bands(axis)
+    rows = [range(*map(int, rows_of(window))) for window in windows]
+    return Feed(array, list(map(Band, rows, windows, itertools.chain(*array.__dask_keys__()))))
 
 
 def chunk_edges(source: Source) -> list[int] | None:
@@ -125,14 +143,16 @@ def _client() -> Any:
 
 
 def run_rounds(
-    job: Job, rows: int, rounds: Sequence[Sequence[int]], absorb: Callable[[Any], None]
+    job: Job, source: Source, rounds: Sequence[Sequence[int]], absorb: Callable[[Any], None]
 ) -> None:
     """Hand `absorb` each round's merged result, in order. A round is the edges of its stretches."""
     import dask.threaded
     from dask.optimization import cull
     from dask.task_spec import Task, TaskRef
 
-    reached = [other for other in _sources_in(job.run, set()) if len(other) == rows]
+    reached = [source]
+    if _turned(source) is None:
+        reached += [other for other in _sources_in(job.run, set()) if len(other) == len(source)]
     feeds = {(f.array.name, f.bands[0].rows.start): f for s in reached for f in _feeds(s)}.values()
     graph: dict[Any, Any] = {}
     for feed in feeds:

@@ -171,7 +171,7 @@ def fold(
         elif done < len(rounds):
             run = functools.partial(_run_stretch, source, plan, lane)
             job = cluster.Job(run, merge, settings().memory)
-            cluster.run_rounds(job, len(source), rounds[done:], absorb_from_dask)
+            cluster.run_rounds(job, source, rounds[done:], absorb_from_dask)
     return total
 
 

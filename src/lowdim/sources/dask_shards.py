@@ -78,7 +78,7 @@ def in_bands(array: Any, axis: int = 0) -> Any:
         return array
     # An unknown length is NaN, and such chunks can be joined but not cut.
     is_large = max(array.chunks[axis]) * array.shape[across] * array.itemsize > _BAND_BYTES
-    return array.rechunk({across: -1} | ({axis: "auto"} if is_large else {}))
+    return array.rechunk({across: -1} | ({axis: "auto"} if is_large else {}), method="tasks")
 
 
 class DaskShard(Shard):

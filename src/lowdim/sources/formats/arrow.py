@@ -16,7 +16,7 @@ import pyarrow as pa
 from lowdim.sources.formats import Options
 from lowdim.sources.formats.arrow_index import MAGIC, Extent, batch_headers, check_stream_start
 from lowdim.sources.formats.pieces import piece_bytes
-from lowdim.sources.formats.tables import Batches, TableShard, open_for_arrow
+from lowdim.sources.formats.tables import Batches, TableShard
 from lowdim.sources.shard import Shard
 
 _CODEC_BYTES = 2**23  # a decompressor's window and buffers
@@ -77,9 +77,6 @@ class ArrowShard(TableShard):
             content = values.read_buffer(int(offsets[-1]) * size)
             flat = pa.Array.from_buffers(kind, int(offsets[-1]), [None, content])
             yield pa.record_batch({self._key: pa.LargeListArray.from_arrays(offsets, flat)})
-
-    def _open(self) -> Any:
-        return open_for_arrow(self.path)
 
     def _reader(self, file: Any, fields: list[int]) -> Any:
         file.seek(0)

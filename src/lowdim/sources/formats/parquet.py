@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lowdim.sources.formats import Options
@@ -34,9 +33,6 @@ class ParquetShard(TableShard):
         chunks = [longest.column(self._leaves[j]) for j in self._fields] if longest else []
         with self._reading(), self._open() as file:
             self._column_bytes = max((_reader_bytes(file, chunk) for chunk in chunks), default=0)
-
-    def _open(self) -> Any:
-        return pa.OSFile(str(self.path))
 
     @contextlib.contextmanager
     def _reader(self) -> Iterator[Any]:

@@ -21,14 +21,10 @@ from lowdim.sources.shard import Array, Columns, pick
 Batches = Generator[Any, None, None]
 
 
-def open_for_arrow(path: Any) -> Any:
-    return pa.OSFile(str(path)) if isinstance(path, Path) else pa.PythonFile(path.open("rb"), "r")
-
-
 class TableShard(DecodedShard):
     """A subclass reads the schema and the groups of rows, and then calls `_describe`."""
 
-    library_errors = (OSError, EOFError, struct.error, pa.ArrowException)
+    library_errors = (OSError, EOFError, struct.error, pa.ArrowException, UnicodeError)
 
     @abc.abstractmethod
     def _opened(
@@ -38,6 +34,12 @@ class TableShard(DecodedShard):
 
     @abc.abstractmethod
     def _may_have_nulls(self, fields: list[int]) -> bool: ...
+
+    def _open(self) -> Any:
+        path = self.path
+        return (
+            pa.OSFile(str(path)) if isinstance(path, Path) else pa.PythonFile(path.open("rb"), "r")
+        )
 
     def _describe(self, schema: Any, group_rows: list[int], options: Options) -> None:
         self._starts = np.cumsum([0, *group_rows])
