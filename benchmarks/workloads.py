@@ -132,3 +132,17 @@ def batch_error(A, values, vectors):
 def relative_error(values, reference):
     """The largest relative error among the leading values."""
     return float(np.max(np.abs(np.asarray(values, np.float64) / reference[: len(values)] - 1)))
+
+
+def genotypes(n, p, populations=12, fst=0.01, missing=0.02, out=None, seed=0):
+    """Allele counts under the Balding-Nichols model, sorted by population, with -1 for missing."""
+    rng, odds = np.random.default_rng(seed), (1 - fst) / fst
+    ancestral = rng.uniform(0.1, 0.9, p)
+    frequencies = rng.beta(ancestral * odds, (1 - ancestral) * odds, (populations, p))
+    frequencies = frequencies.astype(np.float32)
+    X = np.empty((n, p), np.int8) if out is None else out
+    for i, row in enumerate(X):
+        share, draw = frequencies[i * populations // n], rng.random(p, np.float32)
+        draw = (draw - np.float32(missing)) / np.float32(1 - missing)
+        row[:] = (draw < share * (2 - share)).view(np.int8) + (draw < share**2) - 3 * (draw < 0)
+    return X

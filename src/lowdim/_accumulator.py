@@ -1,6 +1,7 @@
 """Moments that grow, and shrink, over many calls."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from lowdim.passes.moments import (
     add_row_by_row,
     fold_blocks,
     gather_moments,
+    is_thinly_filled,
     moments_bytes,
     plan_moments,
 )
@@ -20,6 +22,7 @@ from lowdim.passes.sweep import blame_block
 from lowdim.passes.weights import Weights
 from lowdim.sources import Source, as_source
 from lowdim.sources.shard import Array
+from lowdim.sources.stream import Stream
 
 _BUFFER_ROWS = 240
 # Updates of so few products are faster row by row than in tiles.
@@ -225,6 +228,15 @@ def as_rows(X: Any) -> Any:
     return X.to_frame().T if is_series else X
 
 
+def weighted_parts(stream: Stream, sample_weight: Any) -> Iterator[tuple[Source, Any]]:
+    """Each block of a stream, with its share of the weights."""
+    weights, first = np.asarray(sample_weight), 0
+    for part in stream:
+        yield part, weights[first : first + len(part)] if weights.ndim else sample_weight
+        first += len(part)
+    Weights(sample_weight, first)  # checks their number
+
+
 def _goes_row_by_row(shape: tuple[int, ...], decay: float, sliding: bool) -> bool:
     return decay == 1 and (sliding or shape[0] * shape[1] ** 2 <= _ROW_BY_ROW_PRODUCTS)
 
@@ -232,11 +244,9 @@ def _goes_row_by_row(shape: tuple[int, ...], decay: float, sliding: bool) -> boo
 def _summarise(
     source: Source, weights: Weights, decay: float, sliding: bool, held_bytes: int
 ) -> Moments:
-    method = Method(
-        row_by_row=_goes_row_by_row(source.shape, decay, sliding),
-        decay=decay,
-        weighted=weights.given,
-    )
+    row_by_row = _goes_row_by_row(source.shape, decay, sliding)
+    sparse = decay == 1 and not row_by_row and is_thinly_filled(source)
+    method = Method(row_by_row=row_by_row, decay=decay, weighted=weights.given, sparse=sparse)
     return gather_moments(source, method, plan_moments(source, method, held_bytes), weights)
 
 

@@ -7,12 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from lowdim._accumulator import Accumulator, as_rows
+from lowdim._accumulator import Accumulator, as_rows, weighted_parts
 from lowdim._model import Model
 from lowdim.passes.weights import Weights
-from lowdim.sources import as_source
+from lowdim.sources import as_source, as_stream
 from lowdim.sources.outputs import StrPath
 from lowdim.sources.shard import Array
+from lowdim.sources.stream import Stream
 
 
 class StreamingCovariance(Model):
@@ -51,6 +52,9 @@ class StreamingCovariance(Model):
         if checkpoint is not None:
             with self._checkpointing(checkpoint):
                 return self.fit(X, sample_weight=sample_weight)
+        if stream := as_stream(X):
+            self.__dict__ = self._from_stream(stream, sample_weight).__dict__
+            return self
         source = as_source(X)
         weights = Weights(sample_weight, len(source))
         self._sums = Accumulator.start(source, weights, self._decay(), removable=True)
@@ -63,6 +67,8 @@ class StreamingCovariance(Model):
         if not self._is_fitted():
             return self.fit(as_rows(X), sample_weight=sample_weight)
         if not self._sums.try_buffering(X, sample_weight):
+            if stream := as_stream(X):
+                return self.merge(self._from_stream(stream, sample_weight))
             source = as_source(as_rows(X))
             self._check_source(source)
             self._sums.add(source, Weights(sample_weight, len(source)))
@@ -126,6 +132,12 @@ class StreamingCovariance(Model):
         matrix /= np.outer(deviations, deviations)
         np.fill_diagonal(matrix, 1)
         return np.clip(matrix, -1, 1, out=matrix)
+
+    def _from_stream(self, stream: Stream, sample_weight: Any) -> Self:
+        fresh = type(self)(**self.get_params())
+        for part, weights in weighted_parts(stream, sample_weight):
+            fresh.partial_fit(part, sample_weight=weights)
+        return fresh
 
     def _fitted_sums(self) -> Accumulator:
         self._check_fitted()

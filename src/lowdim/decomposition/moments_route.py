@@ -12,23 +12,30 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
+from lowdim.decomposition.request import Request
 from lowdim.decomposition.spectrum import (
-    EPSILON,
-    SINGLE_EPSILON,
-    Request,
     Rotated,
     Spectrum,
     cholesky_factor,
     factor_eigenpairs,
     solve,
 )
+from lowdim.kernels.moments import uncentre
 from lowdim.kernels.tiled_moments import single_error
 from lowdim.linalg import ConvergenceWarning
 from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap, working_dtype
-from lowdim.passes.moments import Method, fold_blocks, gather_moments, moments_bytes, plan_moments
+from lowdim.passes.moments import (
+    Method,
+    fold_blocks,
+    gather_moments,
+    is_thinly_filled,
+    moments_bytes,
+    plan_moments,
+)
 from lowdim.passes.summary import Moments
 from lowdim.passes.sweep import NotRepresentable, Plan
 from lowdim.passes.threads import solver_threads
+from lowdim.passes.weights import ONES, Weights
 from lowdim.sources import Source
 from lowdim.sources.shard import Array
 
@@ -43,6 +50,12 @@ class Fit(NamedTuple):
     moments: Moments
     spectrum: Spectrum
     n_passes: int
+
+
+class Rows(NamedTuple):
+    source: Source
+    weights: Weights = ONES
+    centred: bool = True  # False for the scatter about the origin
 
 
 class _Basis(NamedTuple):
@@ -60,23 +73,30 @@ def _may_rotate(request: Request) -> bool:
     return not request.narrow or request.tol < 1e-5
 
 
-def _plan(source: Source, method: Method, request: Request) -> Plan:
+def plan_fit(
+    rows: Rows, request: Request, single: bool = False, basis: _Basis | None = None
+) -> Plan:
     """Leave room for the solve, since it can reuse only what the calling thread frees."""
-    p = source.shape[1]
+    p = rows.source.shape[1]
     solve_bytes = solve_memory(p, _may_rotate(request))
-    return plan_moments(source, method, solve_bytes - 2 * moments_bytes(p))
+    method = _method(rows, single, basis)
+    return plan_moments(rows.source, method, solve_bytes - 2 * moments_bytes(p))
 
 
-def fit_moments(source: Source, request: Request) -> Fit:
-    p = source.shape[1]
-    _plan(source, Method(), request)
-    with solver_threads(p):
-        single, basis = _choose_level(source, request)
+def _method(rows: Rows, single: bool, basis: _Basis | None) -> Method:
+    sparse = not basis and is_thinly_filled(rows.source)
+    return Method(single, basis and basis.rotation, weighted=rows.weights.given, sparse=sparse)
+
+
+def fit_moments(rows: Rows, request: Request) -> Fit:
+    plan_fit(rows, request)
+    with solver_threads(rows.source.shape[1]):
+        single, basis = _choose_level(rows, request)
         n_passes = 0
         while True:
             n_passes += 1
             try:
-                moments, rotated = _gather(source, request, single, basis)
+                moments, rotated = _gather(rows, request, single, basis)
             except NotRepresentable:
                 if not single:
                     raise
@@ -98,20 +118,19 @@ def fit_moments(source: Source, request: Request) -> Fit:
 
 def is_accurate(spectrum: Spectrum, request: Request, strict: bool) -> bool:
     """Whether each variance is within `tol` or, unless `strict`, as good as an SVD makes it."""
-    allowed = request.tol * spectrum.variances
-    if not strict:
-        epsilon, cutoff = (SINGLE_EPSILON, 1e-3) if request.narrow else (EPSILON, 1e-5)
-        singular = np.sqrt(spectrum.variances)
-        slip = 2 * max(8, np.sqrt(len(spectrum.mean))) * epsilon * singular[0]
-        small = singular < cutoff * singular[0]
-        allowed = np.maximum(allowed, small * slip * (2 * singular + slip))
+    variances, slack = spectrum.variances, max(8, np.sqrt(len(spectrum.mean)))
+    allowed = request.tol * variances
+    if not strict and (spectrum.errors > allowed).any():
+        allowed = request.allowed_errors(variances, variances[0], slack)
     return bool((spectrum.errors <= allowed).all())
 
 
-def _choose_level(source: Source, request: Request) -> tuple[bool, _Basis | None]:
+def _choose_level(rows: Rows, request: Request) -> tuple[bool, _Basis | None]:
     """Whether to use float32 products, and the basis to turn the rows into, if any."""
+    source = rows.source
     n, p = source.shape
-    if source.dtype.itemsize == 1 and not _may_rotate(request):
+    is_exact = source.dtype.itemsize == 1 and not rows.weights.given and not _may_rotate(request)
+    if is_exact or is_thinly_filled(source):
         return False, None
     # Narrow data is bound by memory, and small jobs are instant, in either precision.
     single = (
@@ -119,20 +138,20 @@ def _choose_level(source: Source, request: Request) -> tuple[bool, _Basis | None
     )
     if not single and not _may_rotate(request):
         return False, None
-    if n < max(1000 * p, 50_000):
+    if n < max(1000 * p, 50_000) or not rows.centred:
         # A sample would cost too much beside the pass. Few leading components are rarely small.
         asked = request.n_components or p
         return single and (isinstance(asked, float) or asked <= p // 2), None
 
     method, piece = Method(), max(4 * p, 1024) // _SAMPLE_PIECES
     piece = min(piece, plan_moments(source, method).block_rows)
-    sample = fold_blocks(source, source.sample(piece, _SAMPLE_PIECES), method, piece)
-    if sample.count <= p:
+    sample = fold_blocks(source, source.sample(piece, _SAMPLE_PIECES), method, piece, rows.weights)
+    if sample.count <= p or not sample.weight:
         return False, None
-    spectrum = solve(sample, request)
+    spectrum = solve(sample, request._replace(ddof=0))
     if single:
         error = 3 * np.sqrt(p) * single_error(n)
-        typical = spectrum.components**2 @ (sample.diagonal() / spectrum.scale**2) / sample.count
+        typical = spectrum.components**2 @ (sample.diagonal() / spectrum.scale**2) / sample.weight
         return bool((2 * error * typical <= request.tol * spectrum.variances).all()), None
     if is_accurate(spectrum._replace(errors=2 * spectrum.errors), request, strict=False):
         return False, None
@@ -142,7 +161,7 @@ def _choose_level(source: Source, request: Request) -> tuple[bool, _Basis | None
 def _eigenbasis(moments: Moments, rotated: Rotated | None) -> _Basis:
     """The eigenbasis of the correlation matrix. Constant columns keep their own axes."""
     p = moments.n_features
-    deviations = np.sqrt(moments.diagonal() / moments.count)
+    deviations = np.sqrt(moments.diagonal() / moments.weight)
     varying = deviations > 0
     deviations[~varying] = 1
     if rotated:
@@ -158,10 +177,12 @@ def _eigenbasis(moments: Moments, rotated: Rotated | None) -> _Basis:
 
 
 def _gather(
-    source: Source, request: Request, single: bool, basis: _Basis | None
+    rows: Rows, request: Request, single: bool, basis: _Basis | None
 ) -> tuple[Moments, Rotated | None]:
-    method = Method(single, basis.rotation if basis else None)
-    moments = gather_moments(source, method, _plan(source, method, request))
+    plan = plan_fit(rows, request, single, basis)
+    moments = gather_moments(rows.source, _method(rows, single, basis), plan, rows.weights)
+    if not rows.centred:
+        uncentre(moments.array)
     if not basis:
         return moments, None
     factor = cholesky_factor(moments.scatter()) @ basis.inverse

@@ -1,40 +1,48 @@
 """The PCA estimator."""
 
 import copy
-import numbers
 import warnings
 from typing import Any, Self
 
 import numpy as np
 
-from lowdim._accumulator import Accumulator, as_rows
+from lowdim._accumulator import Accumulator, as_rows, weighted_parts
 from lowdim._model import not_fitted, saved_array
 from lowdim._sklearn import Transformer
 from lowdim.covariance import StreamingCovariance
-from lowdim.decomposition.moments_route import (
-    fit_moments,
-    is_accurate,
-    solve_memory,
+from lowdim.decomposition.moments_route import is_accurate
+from lowdim.decomposition.request import Request, make_request
+from lowdim.decomposition.routes import fit_data
+from lowdim.decomposition.sides import Data
+from lowdim.decomposition.spectrum import Spectrum
+from lowdim.decomposition.sums import (
+    Finished,
+    MomentSums,
+    Sums,
+    require_solve_memory,
+    restore_sums,
+    start_sums,
 )
-from lowdim.decomposition.spectrum import EPSILON, Request, Spectrum, solve
 from lowdim.linalg import ConvergenceWarning
-from lowdim.passes.affine import AffineMap, precision_for, working_dtype
+from lowdim.passes.affine import FLOAT64, AffineMap, SparseAffineMap, precision_for, working_dtype
+from lowdim.passes.columns import gather_columns
 from lowdim.passes.lazy import lazily
-from lowdim.passes.sweep import require_memory
-from lowdim.passes.threads import solver_threads
-from lowdim.passes.weights import ONES
-from lowdim.sources import Source, as_source
+from lowdim.passes.missing import filled, filled_with_means, missing_code
+from lowdim.passes.moments import is_thinly_filled
+from lowdim.passes.streams import map_stream
+from lowdim.passes.weights import Weights
+from lowdim.sources import Source, as_source, as_stream
 from lowdim.sources.dask_shards import is_dask
 from lowdim.sources.outputs import StrPath, make_output
 from lowdim.sources.shard import Array
+from lowdim.sources.stream import ONE_PASS_ONLY, Stream
 
-_SOLVERS = ("auto", "covariance", "jacobi", "power")
 # A transform of so few multiply-adds needs no threads, budget or progress bar.
 _INSTANT_WORK = 2**21
 
 
 class PCA(Transformer):
-    """Principal component analysis of all rows, for data of any length.
+    """Principal component analysis of all rows, for data of any length and width.
 
     Every explained variance agrees with a float64 SVD of the centred data: to 1e-5 relative for
     input of 32 bits or fewer, and to 1e-9 for float64. Each component's largest loading is
@@ -49,13 +57,21 @@ class PCA(Transformer):
         Divide each column by its standard deviation (ddof=1). A constant column becomes 0.
     whiten : bool
         Give the scores unit variance. A component with no variance gets zero scores.
-    solver : {"auto", "covariance", "jacobi", "power"}
-        How the covariance matrix is solved: by Lanczos or LAPACK, whichever is faster, or by
-        Jacobi rotations, or by block power iteration. All meet the same accuracy.
+    solver : {"auto", "covariance", "gram", "lanczos", "jacobi", "power", "sketch"}
+        The route: through the covariance matrix, through the products of the rows, or by Lanczos
+        on the data itself. "auto" takes the cheapest that fits the budget. "jacobi" and "power"
+        solve the covariance matrix in those ways. All meet the same accuracy, except "sketch",
+        which reads wide data once and reports its `error_bound_`.
     tol : float, optional
         The relative error allowed in each variance, in place of the figures above.
     random_state : int
         Seeds the solvers that start from random vectors.
+    missing : {"error", "mean"}
+        Refuse missing values, or have each stand for its column's mean, here and in `transform`.
+    missing_value : float, optional
+        A code that is missing too, beside NaN, such as -1.
+    sketch_size : int, optional
+        The directions that "sketch" keeps. Default: twice `n_components`, and at least 64.
 
     Attributes
     ----------
@@ -69,10 +85,16 @@ class PCA(Transformer):
     solver_ : str
     n_passes_ : int
         How often the data was read.
+    residuals_ : ndarray of shape (n_components,)
+        For "lanczos", the length of `C v - variance * v`, where C is the covariance matrix. For
+        the direct routes, the likely rounding error in each variance.
+    error_bound_ : float
+        For "sketch", the most that any variance is too small by.
     """
 
     # The spectrum, with the maps that have been packed from it. None until it is needed.
     _solution: tuple[Spectrum, dict[Any, AffineMap]] | None
+    _sums: Sums
 
     def __init__(
         self,
@@ -83,6 +105,9 @@ class PCA(Transformer):
         solver: str = "auto",
         tol: float | None = None,
         random_state: int | None = 0,
+        missing: str = "error",
+        missing_value: float | None = None,
+        sketch_size: int | None = None,
     ) -> None:
         self.n_components = n_components
         self.standardize = standardize
@@ -90,49 +115,103 @@ class PCA(Transformer):
         self.solver = solver
         self.tol = tol
         self.random_state = random_state
+        self.missing = missing
+        self.missing_value = missing_value
+        self.sketch_size = sketch_size
 
-    def fit(self, X: Any, y: Any = None, *, checkpoint: StrPath | None = None) -> Self:
-        """Find the components of `X`: an array, data frame, path, glob, `Source` or Dask array.
+    def fit(
+        self, X: Any, y: Any = None, *, sample_weight: Any = None, checkpoint: StrPath | None = None
+    ) -> Self:
+        """Find the components of `X`: an array, sparse matrix, frame, path, `Source` or Dask array.
 
-        `checkpoint` is a folder in which progress is kept, and from which an interrupted fit
-        resumes. It is removed when the fit succeeds.
+        Weights count as repeats, and a row of weight 0 is left out. An iterator of blocks is
+        taken as by `partial_fit`. `checkpoint` is a folder in which progress is kept, and from
+        which an interrupted fit resumes. It is removed when the fit succeeds.
         """
         if checkpoint is not None:
             with self._checkpointing(checkpoint):
-                return self.fit(X)
+                return self.fit(X, sample_weight=sample_weight)
+        if stream := as_stream(X):
+            return self._fit_stream(stream, sample_weight)
         source = as_source(X)
-        n, p = source.shape
-        request = self._request(p, source.dtype)
-        if shortage := _shortage(request, n):
+        weights = Weights(sample_weight, len(source))
+        rows, weight = weights.totals(len(source))
+        request = make_request(self, source.shape[1], source.dtype, rows, weight)
+        if shortage := _shortage(request, weight - 1):
             raise ValueError(f"{shortage} in {source.name}")
-        fit = fit_moments(source, request)
-        self._set_features(p, source.column_names)
+        code = missing_code(self.missing, self.missing_value, source)
+        readable = source if code is None else source.admitting_missing()
+        data = Data(readable, weights, code, request.standardize, rows, weight)
+        if self.solver == "sketch":
+            self._fit_sketch(data)
+        else:
+            spectrum, solver, n_passes, moments = fit_data(data, request)
+            sums: Sums
+            if moments and self.missing == "error":
+                sums = MomentSums(Accumulator(moments, source.dtype), len(source) - rows)
+            else:
+                why = "that filled missing values" if self.missing == "mean" else f"by {solver!r}"
+                sums = Finished(rows, weight, source.dtype, why)
+            self._adopt(sums, spectrum, n_passes, solver=solver)
+        self._set_features(source.shape[1], source.column_names)
         self._inputs = frozenset(source.paths)
-        self._adopt(Accumulator(fit.moments, source.dtype), fit.spectrum, fit.n_passes)
         return self
 
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
+    def _fit_sketch(self, data: Data) -> None:
+        source, sums = data.source, start_sums(self, data.source)
+        if data.code is not None:
+            columns = gather_columns(source, data.weights, data.code).check(source)
+            source = filled_with_means(source, columns, data.code)
+        sums.add(source, data.weights, None)
+        self._adopt(sums, None, 1 if data.code is None else 2)
+
+    def _fit_stream(self, stream: Stream, sample_weight: Any) -> Self:
+        if self.solver in ("gram", "lanczos"):
+            raise TypeError(f"X {ONE_PASS_ONLY}")
+        fresh = type(self)(**self.get_params()).partial_fit(stream, sample_weight=sample_weight)
+        try:
+            spectrum = fresh._solved()
+        except AttributeError as error:
+            raise ValueError(str(error)) from None
+        if self.solver != "sketch" and not is_accurate(spectrum, fresh._request(), strict=False):
+            message = (
+                f"variances may be off by {spectrum.errors.max():.1e}, since the smallest need a "
+                "second pass. Save the blocks to files, and fit those."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        self._adopt(fresh._sums, spectrum, 1)
+        self._set_features(fresh.n_features_in_, getattr(fresh, "feature_names_in_", None))
+        self._inputs = fresh._inputs
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """Add rows, or one 1-D row. The components are found when they are next used.
 
         The result is that of `fit` on all rows so far, with one limit: rows are seen once, so a
         variance may be off by about 1e-14 of the largest, which for float64 is more than `fit`
-        allows below 1e-5 of the largest.
+        allows below 1e-5 of the largest. Data too wide for a covariance matrix needs
+        `solver="sketch"`.
         """
-        if self._is_fitted() and self._sums.try_buffering(X):
+        if self._is_fitted() and self._sums.try_buffering(X, sample_weight):
             self._solution = None
             return self
-        source = as_source(as_rows(X))
-        p = source.shape[1]
-        if not self._is_fitted():
-            self._request(p, source.dtype)
-            _require_solve_memory(p)
-            self._adopt(Accumulator.start(source, ONES, 1.0, removable=False), None, 1)
-            self._set_features(p, source.column_names)
-        else:
-            self._check_source(source)
-            if len(source):
-                self._sums.add(source, ONES)
-                self._solution = None
+        if stream := as_stream(X):
+            grown = copy.copy(self)
+            for part, weights in weighted_parts(stream, sample_weight):
+                grown.partial_fit(part, sample_weight=weights)
+            self.__dict__ = grown.__dict__
+            return self
+        is_first = not self._is_fitted()
+        source = as_source(as_rows(X)) if is_first else self._match_source(as_rows(X))
+        sums = start_sums(self, source) if is_first else self._sums
+        code = missing_code(self.missing, self.missing_value, source)
+        if len(source):
+            readable = source if code is None else source.admitting_missing()
+            sums.add(readable, Weights(sample_weight, len(source)), code)
+            self._solution = None
+        if is_first:
+            self._adopt(sums, None, 1)
+            self._set_features(source.shape[1], source.column_names)
         self._inputs |= frozenset(source.paths)
         return self
 
@@ -144,10 +223,14 @@ class PCA(Transformer):
         if not isinstance(stream, StreamingCovariance):
             raise TypeError(f"stream must be a StreamingCovariance, not {type(stream).__name__}")
         sums, pca = stream._fitted_sums(), cls(n_components, **params)
-        _require_solve_memory(sums.n_features)
+        if pca.solver in ("gram", "lanczos", "sketch"):
+            raise ValueError(f"solver={pca.solver!r} needs the rows, and not their covariance")
+        require_solve_memory(sums.n_features)
         pca._set_features(sums.n_features, getattr(stream, "feature_names_in_", None))
         pca._inputs = stream._inputs
-        pca._adopt(Accumulator(sums.current(), sums.dtype, sums.decay), None, 1, stream.ddof)
+        sums.divisor(stream.ddof)
+        accumulator = Accumulator(sums.current(), sums.dtype, sums.decay)
+        pca._adopt(MomentSums(accumulator), None, 1, stream.ddof)
         pca._solved()
         return pca
 
@@ -156,6 +239,7 @@ class PCA(Transformer):
         X: Any,
         y: Any = None,
         *,
+        sample_weight: Any = None,
         out: Any = None,
         dtype: Any = None,
         checkpoint: StrPath | None = None,
@@ -163,13 +247,13 @@ class PCA(Transformer):
         """Fit, then return the scores of `X` as `transform` does."""
         if checkpoint is not None:
             with self._checkpointing(checkpoint):
-                return self.fit_transform(X, out=out, dtype=dtype)
+                return self.fit_transform(X, sample_weight=sample_weight, out=out, dtype=dtype)
         if out is None and is_dask(X):
-            return self.fit(X).transform(X, dtype=dtype)
+            return self.fit(X, sample_weight=sample_weight).transform(X, dtype=dtype)
         source = as_source(X)
         if not isinstance(out, np.ndarray):  # refuse a bad path before the long part
             make_output(out, (len(source), 1), dtype, working_dtype(source.dtype), source)
-        fitted = copy.copy(self).fit(source)
+        fitted = copy.copy(self).fit(source, sample_weight=sample_weight)
         scores = fitted._scores(source, out, dtype)
         self.__dict__ = fitted.__dict__
         return self._contain(scores, X) if out is None else scores
@@ -180,7 +264,7 @@ class PCA(Transformer):
         Parameters
         ----------
         out : path or ndarray, optional
-            An `.npy` file to write, which is returned memory-mapped, or an array to fill.
+            An array to fill, or a file to write. An `.npy` is returned memory-mapped.
         dtype : dtype, optional
             Default: float32 where that holds the input exactly, and otherwise float64.
         """
@@ -190,8 +274,17 @@ class PCA(Transformer):
                 return self._contain(scores, X)
         if out is None and is_dask(X):
             return lazily(self.transform, X, dtype=dtype)
-        source = self._match_source(X)
-        scores = self._scores(source, out, dtype)
+        if stream := as_stream(X):
+            self._check_fitted()
+            scores = map_stream(
+                stream,
+                lambda part: self._scores(self._match_source(part), None, FLOAT64),
+                out,
+                dtype,
+                self.get_feature_names_out(),
+            )
+        else:
+            scores = self._scores(self._match_source(X), out, dtype)
         return self._contain(scores, X) if out is None else scores
 
     def inverse_transform(self, X: Any, *, out: Any = None, dtype: Any = None) -> Array:
@@ -216,7 +309,7 @@ class PCA(Transformer):
         """Each row's squared distance, in the data's units, from its rebuilt self."""
         if out is None and is_dask(X):
             return lazily(self.reconstruction_error, X)
-        source = self._match_source(X)
+        source = self._filled(self._match_source(X))
         back = self._solved().components * self._solved().scale
         return self._forward(source.dtype, whiten=False).round_trip_errors(source, back, out)
 
@@ -245,11 +338,22 @@ class PCA(Transformer):
         return _read_only(self._solved().scale)
 
     @property
+    def residuals_(self) -> Array:
+        return _read_only(self._solved().errors)
+
+    @property
+    def error_bound_(self) -> float:
+        self._check_fitted()
+        if self.solver_ != "sketch":
+            raise AttributeError("only solver='sketch' has an error_bound_; see residuals_")
+        return float(self._solved().errors[0])
+
+    @property
     def noise_variance_(self) -> float:
         spectrum = self._solved()
-        left = min(self.n_samples_, self.n_features_in_) - self.n_components_
+        left = self._request().most - self.n_components_
         rest = spectrum.total_variance - float(spectrum.variances.sum())
-        return max(rest, 0.0) / left if left else 0.0
+        return max(rest, 0.0) / left if left > 0 else 0.0
 
     @property
     def n_components_(self) -> int:
@@ -258,78 +362,71 @@ class PCA(Transformer):
     @property
     def n_samples_(self) -> int:
         self._check_fitted()
-        return self._sums.count
+        return self._sums.rows
 
     n_samples_seen_ = n_samples_
 
     def _output_count(self) -> int:
         return self.n_components_
 
-    def _scores(self, source: Source, out: Any, dtype: Any) -> Array:
-        forward = self._forward(precision_for(source.dtype, out, dtype))
-        return forward.map(source, out, dtype, "transform", list(self.get_feature_names_out()))
+    def _filled(self, source: Source) -> Source:
+        if (code := missing_code(self.missing, self.missing_value, source)) is None:
+            return source
+        spectrum = self._solved()
+        return filled(source, spectrum.mean, code, exact=bool(self._large_means(1e6).any()))
 
-    def _request(self, n_features: int, data: np.dtype[Any], ddof: float = 1) -> Request:
-        """Check the parameters."""
-        asked: Any = self.n_components
-        if isinstance(asked, numbers.Integral) and not isinstance(asked, bool) and int(asked) >= 1:
-            asked = int(asked)
-            if asked > n_features:
-                raise ValueError(f"n_components={asked} is more than the {n_features} feature(s)")
-        elif isinstance(asked, numbers.Real) and 0 < float(asked) < 1:
-            asked = float(asked)
-        elif asked is not None:
-            raise ValueError(
-                "n_components must be a positive integer, a fraction between 0 and 1, or None, "
-                f"not {asked!r}"
-            )
-        for name in ("standardize", "whiten"):
-            if not isinstance(getattr(self, name), bool | np.bool_):
-                raise ValueError(f"{name} must be True or False, not {getattr(self, name)!r}")
-        if self.solver not in _SOLVERS:
-            raise ValueError(f"solver must be one of {_SOLVERS}, not {self.solver!r}")
-        if self.tol is not None and not (isinstance(self.tol, numbers.Real) and 0 < self.tol < 1):
-            raise ValueError(f"tol must be between 0 and 1, not {self.tol!r}")
-        seed = self.random_state
-        if seed is not None and not (isinstance(seed, numbers.Integral) and int(seed) >= 0):
-            raise ValueError(f"random_state must be a non-negative integer or None, not {seed!r}")
-        narrow = data.itemsize <= 4
-        epsilon = float(np.finfo(data).eps) if data.kind == "f" else EPSILON
-        tol = self.tol or (1e-5 if narrow else 1e-9)
-        return Request(
-            asked,
-            bool(self.standardize),
-            tol,
-            epsilon,
-            narrow,
-            self.solver,
-            self.random_state,
-            ddof,
+    def _large_means(self, factor: float) -> Array:
+        """The means whose squares are so many times the variance of a usual column, or else 0."""
+        spectrum = self._solved()
+        spread = np.sqrt(factor * spectrum.total_variance / len(spectrum.mean)) * spectrum.scale
+        return np.where(abs(spectrum.mean) > spread, spectrum.mean, 0.0)
+
+    def _scores(self, source: Source, out: Any, dtype: Any) -> Any:
+        real, given = precision_for(source.dtype, out, dtype), source.dtype
+        source, names = self._filled(source), self.get_feature_names_out()
+        if dtype is None and not isinstance(out, np.ndarray):
+            dtype = working_dtype(given)
+        if is_thinly_filled(source):
+            sparse = SparseAffineMap(self.mean_, self._matrix(self.whiten), self._large_means(1e6))
+            return sparse.map(source, out, dtype, names)
+        forward = self._forward(np.promote_types(real, working_dtype(source.dtype)))
+        return forward.map(source, out, dtype, "transform", names)
+
+    def _request(self) -> Request:
+        sums = self._sums
+        return make_request(
+            self, self.n_features_in_, sums.dtype, sums.rows, sums.weight, self._ddof
         )
 
     def _adopt(
-        self, sums: Accumulator, spectrum: Spectrum | None, n_passes: int, ddof: float = 1
+        self,
+        sums: Sums,
+        spectrum: Spectrum | None,
+        n_passes: int,
+        ddof: float = 1,
+        solver: str | None = None,
     ) -> None:
         self._sums, self._ddof = sums, ddof
         self._solution = spectrum and (spectrum, {})
-        self.solver_ = "covariance" if self.solver == "auto" else self.solver
+        self.solver_ = solver or ("covariance" if self.solver == "auto" else self.solver)
         self.n_passes_ = n_passes
 
     def _solved(self) -> Spectrum:
         self._check_fitted()
         if self._solution is None:
-            request = self._request(self.n_features_in_, self._sums.dtype, self._ddof)
-            if shortage := _shortage(request, self._sums.count):
+            request = self._request()
+            if shortage := _shortage(request, self._sums.divisor(self._ddof)):
                 raise not_fitted(f"{shortage} so far")
-            self._sums.divisor(self._ddof)
-            moments = self._sums.current()
-            with solver_threads(self.n_features_in_):
-                spectrum = solve(moments, request)
-            if moments.has_single_products and not is_accurate(spectrum, request, strict=True):
-                message = "fit used float32 products, too coarse for these components; fit again"
-                warnings.warn(message, ConvergenceWarning, stacklevel=3)
-            self._solution = spectrum, {}
+            self._solution = self._sums.spectrum(request), {}
         return self._solution[0]
+
+    def _matrix(self, whiten: bool) -> Array:
+        spectrum = self._solved()
+        matrix = spectrum.components.T / spectrum.scale[:, None]
+        if whiten:
+            null = spectrum.variances <= spectrum.noise
+            matrix /= np.sqrt(np.where(null, np.inf, spectrum.variances))
+        return matrix
 
     def _forward(self, dtype: np.dtype[Any], whiten: bool | None = None) -> AffineMap:
         """The map from rows of `dtype` to scores."""
@@ -337,10 +434,7 @@ class PCA(Transformer):
         assert self._solution
         key = working_dtype(dtype), self.whiten if whiten is None else whiten
         if (forward := self._solution[1].get(key)) is None:
-            matrix = spectrum.components.T / spectrum.scale[:, None]
-            if key[1]:
-                null = spectrum.variances <= spectrum.noise
-                matrix /= np.sqrt(np.where(null, np.inf, spectrum.variances))
+            matrix = self._matrix(key[1])
             forward = AffineMap(spectrum.mean, matrix, np.zeros(matrix.shape[1]), key[0])
             self._solution[1][key] = forward
         return forward
@@ -349,6 +443,8 @@ class PCA(Transformer):
         """The scores of a few plain rows, or None if they need the checks of a full pass."""
         dtype = X.dtype
         if dtype.char not in "dfe?bBhHiIlLqQ" or not dtype.isnative:
+            return None
+        if 32 * X.size > _INSTANT_WORK or self.missing_value is not None:
             return None
         forward = self._forward(dtype)
         if X.shape[1] != forward.shape[0] or X.size * (forward.shape[1] + 32) > _INSTANT_WORK:
@@ -368,6 +464,7 @@ class PCA(Transformer):
 
     def _state(self) -> dict[str, Any]:
         state = self._sums.state() | {"ddof": self._ddof, "n_passes": self.n_passes_}
+        state["solver"] = self.solver_
         try:
             return state | self._solved()._asdict()
         except AttributeError:  # too few rows so far, which more calls of partial_fit will mend
@@ -381,13 +478,8 @@ class PCA(Transformer):
             shapes |= dict.fromkeys(["variances", "errors", "noise"], (k,))
             arrays = {key: saved_array(state, key, shape) for key, shape in shapes.items()}
             spectrum = Spectrum(total_variance=float(state["total_variance"]), **arrays)
-        self._adopt(
-            Accumulator.restore(state, p), spectrum, int(state["n_passes"]), float(state["ddof"])
-        )
-
-
-def _require_solve_memory(n_features: int) -> None:
-    require_memory(solve_memory(n_features, may_rotate=False), f"PCA of {n_features:,} columns")
+        how = int(state["n_passes"]), float(state["ddof"]), state.get("solver")
+        self._adopt(restore_sums(state, p), spectrum, *how)
 
 
 def _read_only(array: Array) -> Array:
@@ -397,11 +489,18 @@ def _read_only(array: Array) -> Array:
     return view
 
 
-def _shortage(request: Request, rows: int) -> str | None:
+def _shortage(request: Request, divisor: float) -> str | None:
     needed = max(request.n_components if isinstance(request.n_components, int) else 0, 2)
-    if rows >= needed:
-        return None
-    return (
-        f"PCA with n_components={request.n_components} needs at least {needed} rows, but found "
-        f"{rows} sample(s)"
-    )
+    if request.rows < 2 or (
+        isinstance(request.n_components, int) and needed > max(request.most, 2)
+    ):
+        return (
+            f"PCA with n_components={request.n_components} needs at least {needed} rows whose "
+            f"weight is not zero, but found {request.rows} sample(s)"
+        )
+    if divisor <= 0:
+        return (
+            "weights count as repeats, so they must add up to more than 1. Multiply shares by the "
+            f"number of rows, which is {request.rows}"
+        )
+    return None

@@ -8,27 +8,16 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
+from lowdim.decomposition.orthonormal import complete
+from lowdim.decomposition.request import EPSILON, SINGLE_EPSILON, Request
 from lowdim.kernels._signs import fix_signs
 from lowdim.linalg import ConvergenceWarning, jacobi_eigh
 from lowdim.linalg.top import find_top, leading_eigenpairs
 from lowdim.passes.summary import Moments
 from lowdim.sources.shard import Array
 
-EPSILON = 2.0**-52
-SINGLE_EPSILON = 2.0**-23
 # From this size on, Lanczos beats LAPACK.
 _LANCZOS_COLUMNS, _LANCZOS_COLUMNS_A_COMPONENT = 300, 7
-
-
-class Request(NamedTuple):
-    n_components: int | float | None
-    standardize: bool
-    tol: float  # the relative error allowed in each variance
-    epsilon: float  # the relative precision of the input
-    narrow: bool  # whether the input has 32 bits or fewer
-    solver: str
-    seed: int | None
-    ddof: float = 1
 
 
 class Spectrum(NamedTuple):
@@ -37,7 +26,7 @@ class Spectrum(NamedTuple):
     total_variance: float
     mean: Array
     scale: Array  # what each centred column was divided by
-    errors: Array  # the likely rounding error in each variance
+    errors: Array  # in each variance: the likely rounding error, or an iteration's residual
     noise: Array  # a variance at or below this cannot be told from zero
 
 
@@ -56,18 +45,12 @@ def solve(moments: Moments, request: Request, rotated: Rotated | None = None) ->
     varying = column_variances > 0
     scale = np.sqrt(np.where(varying & request.standardize, column_variances, 1.0))
     scaled_variances = column_variances / scale**2
-    total = float(scaled_variances.sum())
-
-    most = min(moments.count, p)
-    count = request.n_components if isinstance(request.n_components, int) else most
+    total, count = float(scaled_variances.sum()), request.limit
     # Constant columns and centring leave directions whose variance is exactly zero.
-    rank = min(moments.count - 1, int(varying.sum()))
+    rank = min(request.rows - 1, int(varying.sum()))
 
     def wanted(values: Array) -> int:
-        if isinstance(request.n_components, float):
-            kept = np.searchsorted(np.cumsum(values[:rank]), request.n_components * total, "right")
-            return max(min(int(kept) + 1, rank), 1)
-        return count
+        return kept_count(request, values[:rank], total)
 
     if rank == 0:
         values, vectors = np.zeros(varying.sum()), np.eye(varying.sum())
@@ -88,24 +71,63 @@ def solve(moments: Moments, request: Request, rotated: Rotated | None = None) ->
     variances[: min(count, rank)] = values[: min(count, rank)]
     components = _with_constant_columns(vectors[:count], varying, count)
     del vectors
-    fix_signs(components, 1e-5 if request.epsilon > EPSILON else 1e-9)
 
-    mean, shares = moments.mean(), components**2
     if rotated:
-        errors = ((components / scale) @ rotated.inverse.T) ** 2 @ rotated.rounding
+        errors = _mixed((components / scale) @ rotated.inverse.T, rotated.rounding)
     else:
-        errors = shares @ (moments.rounding() / scale**2)
+        errors = _mixed(components, moments.rounding() / scale**2)
     # Independent errors in p^2 entries can move a cluster of eigenvalues by sqrt(p) times one.
     errors *= np.sqrt(p) / divisor
     errors[rank:] = 0
+    if request.rows <= p:
+        complete(components, count_above(variances, errors + (8 * EPSILON) ** 2 * variances[0]))
+    return assemble(components, variances, errors, moments.mean(), scale, scaled_variances, request)
+
+
+def kept_count(request: Request, values: Array, total: float) -> int:
+    """How many components to keep, if these leading variances are all that there are."""
+    if not isinstance(request.n_components, float):
+        return request.limit
+    passed = np.searchsorted(np.cumsum(values), request.n_components * total, "right")
+    return max(min(int(passed) + 1, len(values)), 1)
+
+
+def count_above(values: Array, floors: Array | float) -> int:
+    """How many leading values are above their floors."""
+    above = values > floors
+    return len(values) if above.all() else int(above.argmin())
+
+
+def assemble(
+    components: Array,
+    variances: Array,
+    errors: Array,
+    mean: Array,
+    scale: Array,
+    scaled_variances: Array,
+    request: Request,
+) -> Spectrum:
+    """Give the components their signs, and work out which variances are only rounding."""
+    fix_signs(components, 1e-5 if request.epsilon > EPSILON else 1e-9)
     # Rounding the input to its dtype adds this much variance to each column.
-    graininess = (request.epsilon * mean * varying / scale) ** 2 / 8 + scaled_variances * (
+    graininess = (request.epsilon * mean * (scaled_variances > 0) / scale) ** 2 / 8
+    graininess += scaled_variances * (
         request.epsilon**2 / 8 + (4 * min(request.epsilon, SINGLE_EPSILON)) ** 2
     )
     # It explains only a component in which the columns all but cancel.
-    rounded = np.minimum(shares @ graininess, 1e-3 * (shares @ scaled_variances))
+    rounded = _mixed(components, np.array([graininess, 1e-3 * scaled_variances]).T).min(axis=1)
     noise = errors + rounded + (8 * EPSILON) ** 2 * variances[0]
+    total = float(scaled_variances.sum())
     return Spectrum(components, variances, total, mean, scale, errors, noise)
+
+
+def _mixed(components: Array, values: Array) -> Array:
+    """`components**2 @ values`, without a second array as large as the components."""
+    step = max(2**17 // components.shape[1], 1)
+    if len(components) <= step:
+        return components**2 @ values
+    pieces = range(0, len(components), step)
+    return np.concatenate([components[i : i + step] ** 2 @ values for i in pieces])
 
 
 def _scaled_covariance(moments: Moments, divisor: float, varying: Array, scale: Array) -> Array:

@@ -160,7 +160,7 @@ def _sweep(
 
 
 @inner
-def _absorb(moments: Floats, work: Workspace, weight: float) -> None:
+def absorb(moments: Floats, work: Workspace, weight: float) -> None:
     """Move a run, given by its Gram matrix and sums about the shift, into the moments."""
     p, gram, sums = feature_count(moments), work.gram, work.sums
     for j in range(p):
@@ -184,7 +184,7 @@ def _absorb(moments: Floats, work: Workspace, weight: float) -> None:
 
 
 @inner
-def _is_finite(work: Workspace, p: int) -> bool:
+def is_finite_run(work: Workspace, p: int) -> bool:
     """Whether the run's sums are finite, which stands in for a scan of the data."""
     probe = 0.0
     for j in range(p):
@@ -231,9 +231,9 @@ def add_rows(
             mean = shift[j] + work.sums[j] / weight if own_mean else moments[MEAN, j]
             shift[j] = np.rint(mean) if whole else mean
         _sweep(rows, beside, weights, start, stop, work, product, seed)
-        if not _is_finite(work, p):
+        if not is_finite_run(work, p):
             return False
-        _absorb(moments, work, weight)
+        absorb(moments, work, weight)
     moments[TOTALS, COUNT] += len(rows)
     return True
 
@@ -291,5 +291,5 @@ def add_byte_rows(moments: Floats, rows: Array, scratch: Any, stage: Array, lowe
             ahead = upcoming(rows, first + step, step)
             add_gram(work.tile, -(-count // 4), 1.0, work.gram, work.spare, ahead)
         _recentre_bytes(work, p, stop - start)
-        _absorb(moments, work, float(stop - start))
+        absorb(moments, work, float(stop - start))
     moments[TOTALS, COUNT] += len(rows)

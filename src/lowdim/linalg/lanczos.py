@@ -3,12 +3,13 @@
 See Wu and Simon, "Thick-restart Lanczos method for large symmetric eigenvalue problems" (2000).
 """
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from lowdim.linalg.basis import combine, orthonormalize_last
-from lowdim.linalg.operators import Operator
+from lowdim.linalg.operators import Product
 from lowdim.sources.shard import Array
 
 
@@ -40,7 +41,7 @@ class Krylov:
     """An orthonormal basis V and the matrix T = V A V', grown a block at a time."""
 
     def __init__(
-        self, operator: Operator, start: Array, capacity: int, random: np.random.Generator
+        self, operator: Product, start: Array, capacity: int, random: np.random.Generator
     ) -> None:
         self._operator, self._random = operator, random
         self.width, self.count, self.capacity = len(start), 0, capacity
@@ -49,6 +50,8 @@ class Krylov:
         self._vectors[: self.width] = start
         orthonormalize_last(operator.team, self._vectors[: self.width], self.width, random)
         self._restarted = False
+        self.n_iter = 0
+        self.asymmetry = 0.0  # the largest seen in T, which measures the products' rounding
 
     @property
     def is_full(self) -> bool:
@@ -62,7 +65,9 @@ class Krylov:
             self._operator.team, self._vectors[: new + width], width, self._random, recent
         )
         self._projected[old:new, :new], self._leak = coefficients[:, :new], coefficients[:, new:]
-        self.count, self._restarted = new, False
+        self.count, self._restarted, self.n_iter = new, False, self.n_iter + 1
+        corner = coefficients[:, old:new]
+        self.asymmetry = max(self.asymmetry, abs(corner - corner.T).max())
 
     def ritz(self) -> tuple[Array, Array, Array]:
         """Ascending Ritz values, their vectors' coordinates as rows, and their residuals."""
@@ -79,36 +84,51 @@ class Krylov:
         self.count, self._restarted = kept, True
         return vectors[:kept]
 
+    def steps(
+        self, k: int, rank: Callable[[Array], Array], max_iter: int, work: float = 0
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        """Grow and restart for ever, and now and then yield `ritz`, in the order that `rank` gives.
+
+        `work` is what a product costs beyond a sweep over the basis, for each entry of a vector.
+        """
+        next_check = 0
+        while True:
+            self.grow()
+            if self.count < k or not (self.is_full or self.n_iter >= min(next_check, max_iter)):
+                continue
+            # Solving T may cost more than a step, so that the two are kept in balance.
+            step_cost = self.width * self._operator.size * (self.count + work)
+            next_check = self.n_iter + int(4 * self.count**3 / step_cost)
+            values, coordinates, residuals = self.ritz()
+            order = rank(values)
+            yield values[order], coordinates[order], residuals[order]
+            if self.is_full:
+                kept = order[: min(k + (self.capacity - k) * 2 // 5, self.capacity - self.width)]
+                self.restart(values[kept], coordinates[kept])
+
 
 def lanczos(
-    operator: Operator, goal: Goal, start: Array, capacity: int, random: np.random.Generator
+    operator: Product, goal: Goal, start: Array, capacity: int, random: np.random.Generator
 ) -> Ritz:
     """The wanted Ritz pairs. A repeated eigenvalue is found at most `len(start)` times."""
-    krylov, k = Krylov(operator, start, capacity, random), goal.k
-    n_iter, norm, next_check = 0, 0.0, 0
-    while True:
-        krylov.grow()
-        n_iter += 1
-        if krylov.count < k or not (krylov.is_full or n_iter >= min(next_check, goal.max_iter)):
-            continue
-        # Solving T may cost more than a step, so that the two are kept in balance.
-        next_check = n_iter + int(krylov.count**2 / (krylov.width * operator.size) * 4)
-        values, coordinates, residuals = krylov.ritz()
-        norm, order = max(norm, abs(values).max()), goal.order(values)
+    krylov, k, norm = Krylov(operator, start, capacity, random), goal.k, 0.0
+
+    def rank(values: Array) -> Array:
+        order = goal.order(values)
+        return _with_both_ends(order, k) if goal.by_magnitude else order
+
+    for values, coordinates, residuals in krylov.steps(k, rank, goal.max_iter):
+        norm = max(norm, abs(values).max())
         settled = residuals <= 0.9 * goal.allowed(values, norm) - 0.8 * goal.floor * norm
-        done = settled[order[:k]].all()
+        done = settled[:k].all()
         if goal.by_magnitude:
             # An end of the spectrum that is still moving could yet overtake the last value.
-            ends = [0, -1]
-            done &= (settled | (abs(values) + residuals < abs(values[order[k - 1]])))[ends].all()
-            order = _with_both_ends(order, k)
-        if done or n_iter >= goal.max_iter:
-            chosen = order[:k]
-            vectors = krylov.restart(values[chosen], coordinates[chosen]).copy()
-            return Ritz(values[chosen], vectors, norm, n_iter)
-        if krylov.is_full:
-            kept = order[: min(k + (capacity - k) * 2 // 5, capacity - krylov.width)]
-            krylov.restart(values[kept], coordinates[kept])
+            ends = [values.argmin(), values.argmax()]
+            done &= (settled | (abs(values) + residuals < abs(values[k - 1])))[ends].all()
+        if done or krylov.n_iter >= goal.max_iter:
+            vectors = krylov.restart(values[:k], coordinates[:k]).copy()
+            break
+    return Ritz(values[:k], vectors, norm, krylov.n_iter)
 
 
 def _with_both_ends(order: Array, k: int) -> Array:

@@ -27,17 +27,29 @@ _THREAD_ENTRIES = 2e5  # fewer do not repay a hand-over between threads
 _CALL_ENTRIES = 2**24
 
 
-class Operator(abc.ABC):
+class Product(abc.ABC):
+    """All that an iteration needs."""
+
     size: int
-    dtype: np.dtype[Any]
     team: Team
-    epsilon = EPSILON  # the relative precision of a product
-    free_width = 1  # how many vectors a product takes at no extra cost
-    in_memory = True
 
     @abc.abstractmethod
     def multiply(self, x: Array, out: Array) -> None:
         """Set each row of `out` to the matrix times that row of `x`."""
+
+    def to_array(self) -> Array:
+        matrix = np.empty((self.size, self.size))
+        self.multiply(np.eye(self.size), matrix)
+        return matrix
+
+
+class Operator(Product):
+    """A user's matrix, which has to be checked."""
+
+    dtype: np.dtype[Any]
+    epsilon = EPSILON  # the relative precision of a product
+    free_width = 1  # how many vectors a product takes at no extra cost
+    in_memory = True
 
     def multiply_and_check(self, x: Array, out: Array) -> None:
         """As `multiply`, for two or more generic rows. Raises unless A is finite and symmetric."""
@@ -57,11 +69,6 @@ class Operator(abc.ABC):
     @abc.abstractmethod
     def _fault(self) -> Exception:
         """Look for the entry that failed the check."""
-
-    def to_array(self) -> Array:
-        matrix = np.empty((self.size, self.size))
-        self.multiply(np.eye(self.size), matrix)
-        return matrix
 
 
 def as_operator(A: Any, team: Team) -> Operator:

@@ -1,7 +1,7 @@
 """Map every row of a source to an array or a file."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numba import from_dtype, types
 from lowdim.kernels import affine
 from lowdim.kernels._compile import compile_for, strided
 from lowdim.kernels.tiles import as_kernel_input, kernel_dtype, new_tile
+from lowdim.passes.sparse import minus_row
 from lowdim.passes.sweep import Blocks, Cost, blame_block, plan_sweep, require_memory, sweep
 from lowdim.sources import Source
 from lowdim.sources.outputs import ArrayOutput, make_output
@@ -39,7 +40,8 @@ def _round_trip_kernel(stored: np.dtype[Any], working: np.dtype[Any]) -> Any:
     return compile_for(affine.round_trip_errors, rows, *maps, errors, types.UniTuple(tile, 3))
 
 
-def _tiled(matrix: Array, dtype: np.dtype[Any]) -> Array:
+def tiled(matrix: Array, dtype: np.dtype[Any]) -> Array:
+    """`matrix` as the right-hand factor of the kernels' products."""
     tile = new_tile(len(matrix), matrix.shape[1], dtype, True)
     width = tile.shape[2]
     for strip in range(tile.shape[1]):
@@ -63,7 +65,7 @@ class AffineMap:
             dtype = FLOAT64  # the factors may lie out of range though the results do not
         self.dtype = dtype
         with np.errstate(over="ignore", invalid="ignore"):  # shows up in the results
-            self._shift, self._factor = _padded(centre, dtype), _tiled(matrix, dtype)
+            self._shift, self._factor = _padded(centre, dtype), tiled(matrix, dtype)
             self._unshifted = centre - self._shift[: len(centre)]
             self._bias = _padded(offset - np.einsum("i,ij", self._unshifted, matrix), dtype)
         self._idle_scratch: list[tuple[Array, ...]] = []  # each thread borrows its own
@@ -92,9 +94,7 @@ class AffineMap:
     def _new_scratch(self, *widths: int) -> tuple[Array, ...]:
         return tuple(affine.new_scratch(width, self.dtype) for width in widths)
 
-    def map(
-        self, source: Source, out: Any, dtype: Any, label: str, names: Sequence[str] | None = None
-    ) -> Any:
+    def map(self, source: Source, out: Any, dtype: Any, label: str, names: Any = None) -> Any:
         shape = len(source), self.shape[1]
         if dtype is None and not isinstance(out, np.ndarray):
             dtype = self.result_dtype
@@ -104,7 +104,7 @@ class AffineMap:
 
     def round_trip_errors(self, source: Source, back: Array, out: Any) -> Array:
         """Each row's squared distance from `map(row) @ back + centre`."""
-        factor, bias = _tiled(back, self.dtype), _padded(self._unshifted, self.dtype)
+        factor, bias = tiled(back, self.dtype), _padded(self._unshifted, self.dtype)
         kernel = _round_trip_kernel(source.dtype, self.dtype)
 
         def apply(rows: Array, errors: Array) -> bool:
@@ -120,6 +120,27 @@ class AffineMap:
         )
 
 
+class SparseAffineMap:
+    """`(rows - centre) @ matrix` for CSR blocks, which only `shift` is subtracted from."""
+
+    def __init__(self, centre: Array, matrix: Array, shift: Array) -> None:
+        self._matrix, self._shift = np.ascontiguousarray(matrix), shift
+        self._bias = (shift - centre) @ matrix
+
+    def apply(self, rows: Any, out: Array) -> bool:
+        with np.errstate(over="ignore", invalid="ignore"):
+            np.add(minus_row(rows, self._shift) @ self._matrix, self._bias, out=out)
+        return bool(np.isfinite(out).all())
+
+    def map(self, source: Source, out: Any, dtype: Any, names: Any) -> Any:
+        width, made = self._matrix.shape[1], precision_for(source.dtype, out, dtype)
+        work = 8 * width * source.entries() / max(len(source), 1)
+        row_bytes = 16 * width + 40 * np.count_nonzero(self._shift)
+        cost = Cost(work, 0, int(row_bytes), self._matrix.nbytes, block_rows=4096, sparse=True)
+        shape = len(source), width
+        return map_source(source, self.apply, made, shape, cost, out, dtype, "transform", names)
+
+
 def map_source(
     source: Source,
     apply: Callable[[Array, Array], bool],
@@ -129,7 +150,7 @@ def map_source(
     out: Any,
     dtype: Any,
     label: str,
-    names: Sequence[str] | None = None,
+    names: Any = None,
 ) -> Any:
     """Sweep with `apply(rows, result)`, whose result has the dtype `made`, into an output.
 
@@ -154,7 +175,8 @@ def map_source(
     def lane(blocks: Blocks) -> None:
         buffer = np.empty((0 if direct else plan.block_rows, width), made)
         for first, rows in blocks:
-            result = direct.window(first, len(rows)) if direct else buffer[: len(rows)]
+            count = rows.shape[0]
+            result = direct.window(first, count) if direct else buffer[:count]
             if not apply(rows, result):
                 blame_block(source, first, rows)
             if not direct:

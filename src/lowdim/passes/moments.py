@@ -10,9 +10,12 @@ from numba import typeof, types
 from lowdim.kernels import moments as layout
 from lowdim.kernels._compile import compile_for, strided
 from lowdim.kernels._cpu import BYTE_PRODUCTS, REGISTER_BLOCKS
+from lowdim.kernels.sparse_moments import add_sparse_rows
 from lowdim.kernels.tiled_moments import TILE_ROWS, add_byte_rows, add_rows, new_workspace
 from lowdim.kernels.tiles import as_kernel_input, kernel_dtype, new_tile
 from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap
+from lowdim.passes.columns import Tally, large_means
+from lowdim.passes.sparse import csr_arrays, csr_type, minus_row
 from lowdim.passes.summary import Moments
 from lowdim.passes.sweep import FEWEST_ROWS, Blocks, Cost, Plan, blame_block, fold, plan_sweep
 from lowdim.passes.weights import ONES, Weights
@@ -23,6 +26,8 @@ from lowdim.sources.shard import Array
 _PACKED_BYTES = np.dtype(np.int32)
 _STAGE_ROWS = 16
 _NOTHING = np.empty((0, 0))
+_MOST_FILLED = 0.12
+_SPARSE_BLOCK_ROWS, _SORTED_ENTRIES = 2**15, 2**18
 _SCRATCH_ROWS = 2 * TILE_ROWS  # a tile, with room for the least that a rotation needs
 
 Adder = Callable[[Moments, Array, Array], bool]
@@ -37,6 +42,13 @@ class Method(NamedTuple):
     weighted: bool = False
     groups: int = 1  # how many sets of moments the rows are shared among
     decay: float = 1.0  # what each row multiplies the weights before it by
+    sparse: bool = False  # float64 products of the stored entries alone
+
+
+def is_thinly_filled(source: Source) -> bool:
+    """Whether `Method(sparse=True)` is the faster."""
+    n, p = source.shape
+    return source.is_sparse and source.entries() < _MOST_FILLED * n * p and n * p > 2**16
 
 
 def moments_bytes(n_features: int) -> int:
@@ -54,7 +66,13 @@ def plan_moments(source: Source, method: Method, shared_bytes: int = 0) -> Plan:
         # Each block ends with a visit to all p^2 sums.
         block_rows=0 if method.row_by_row else min(16 * p, 8192),
     )
-    if method.rotation:
+    if method.sparse:
+        work = 32 * (source.entries() / max(len(source), 1)) ** 2
+        lane_bytes = (
+            cost.lane_bytes + 8 * _SORTED_ENTRIES + method.weighted * Mapping.resident_bytes
+        )
+        cost = Cost(work, lane_bytes, 96, shared_bytes, _SPARSE_BLOCK_ROWS, sparse=True)
+    elif method.rotation:
         # The smallest rotated block comes out of the scratch, so a planned fit can always rotate.
         lane_bytes = cost.lane_bytes - 8 * p * FEWEST_ROWS
         cost = cost._replace(row_work=3 * cost.row_work, row_bytes=8 * p, lane_bytes=lane_bytes)
@@ -91,7 +109,7 @@ def fold_blocks(
     moments = Moments.empty(source.shape[1])
     add = new_adder(source, method, block_rows, weighted=weights.given or method.decay != 1)
     for first, rows in blocks:
-        shares = given = weights.block(first, len(rows))
+        shares = given = weights.block(first, rows.shape[0])
         if method.decay != 1:
             ages = method.decay ** np.arange(len(rows) - 1, -1, -1)
             # Never zero, which would hide a NaN.
@@ -110,6 +128,8 @@ def new_adder(source: Source, method: Method, block_rows: int, weighted: bool) -
     p, stored = source.shape[1], source.dtype
     if method.row_by_row:
         return add_row_by_row
+    if method.sparse:
+        return _sparse_adder(p)
     if rotation := method.rotation:
         add_rotated, buffer = tile_adder(p, FLOAT64, FLOAT64), np.empty((block_rows, p))
 
@@ -150,6 +170,23 @@ def _byte_adder(p: int, stored: np.dtype[Any]) -> Adder:
     return add
 
 
+def _sparse_adder(p: int) -> Adder:
+    work = new_workspace(p, FLOAT64, 1)
+    starts, order = np.empty(p + 2, np.int64), np.empty((max(_SORTED_ENTRIES, p), 2), np.uint32)
+
+    def add(moments: Moments, rows: Any, weights: Array) -> bool:
+        tally = Tally(p, None)
+        if not tally.add(rows, weights):
+            return False
+        work.shift[:p] = large_means(tally.result())
+        arrays = csr_arrays(minus_row(rows, work.shift[:p]))
+        return _sparse_kernel(csr_type(arrays))(
+            moments.array, arrays, weights, tuple(work), starts, order
+        )
+
+    return add
+
+
 _MOMENTS, _WEIGHTS = types.float64[:, ::1], strided(FLOAT64, 1)
 
 
@@ -158,11 +195,20 @@ def _row_kernel() -> Any:
     return compile_for(layout.pool_rows, _MOMENTS, strided(FLOAT64), _WEIGHTS, types.float64)
 
 
+def _workspace_type(tile: np.dtype[Any]) -> Any:
+    tile_type, *fields = map(typeof, new_workspace(1, tile))
+    return types.Tuple([tile_type.copy(layout="A"), *fields])
+
+
+@functools.cache
+def _sparse_kernel(matrix: Any) -> Any:
+    scratch = _workspace_type(FLOAT64), types.int64[::1], types.uint32[:, ::1]
+    return compile_for(add_sparse_rows, _MOMENTS, matrix, _WEIGHTS, *scratch)
+
+
 @functools.cache
 def _tile_kernel(stored: np.dtype[Any], tile: np.dtype[Any]) -> Any:
-    tile_type, *fields = map(typeof, new_workspace(1, tile))
-    any_tile, rows = tile_type.copy(layout="A"), strided(kernel_dtype(stored))
-    scratch = types.Tuple([any_tile, *fields])
+    scratch, rows = _workspace_type(tile), strided(kernel_dtype(stored))
     if tile == _PACKED_BYTES:
-        return compile_for(add_byte_rows, _MOMENTS, rows, scratch, any_tile, types.intp)
+        return compile_for(add_byte_rows, _MOMENTS, rows, scratch, scratch[0], types.intp)
     return compile_for(add_rows, _MOMENTS, rows, strided(FLOAT64), _WEIGHTS, scratch, types.boolean)

@@ -10,6 +10,7 @@ from lowdim.sources.dask_shards import dask_shard, is_dask
 from lowdim.sources.shard import Array
 
 NO_WEIGHTS = np.empty(0)
+_PIECE = 2**16
 
 
 class Weights:
@@ -33,6 +34,16 @@ class Weights:
             )
         is_mapped = shape and find_mapping(values)[1]
         self._values = as_source(values[:, None]) if is_mapped else values
+
+    def totals(self, rows: int) -> tuple[int, float]:
+        """How many rows have a positive weight, and their total weight."""
+        if not self.given:
+            return rows, float(rows)
+        kept, total = 0, 0.0
+        for first in range(0, rows, _PIECE):
+            block = self.block(first, min(_PIECE, rows - first))
+            kept, total = kept + int(np.count_nonzero(block)), total + float(block.sum())
+        return kept, total
 
     def block(self, first: int, count: int) -> Array:
         """The weights of some rows as a new float64 array, or an empty one for ones."""

@@ -1,6 +1,7 @@
 """A lazy matrix made of shards."""
 
 import collections
+import copy
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,8 @@ from lowdim.sources.shard import Array, Columns, Shard, Spans
 from lowdim.sources.sparse import SparseShard
 
 _ALL = slice(None)
+SLAB_READ_BYTES = 2**22
+FILL_REMEDY = "PCA and the linear models can fill it, with missing='mean'."
 
 
 class Source:
@@ -32,6 +35,8 @@ class Source:
     missing_code : int or None
         The value that stands for "missing" in this format: -1 in a PLINK `.bed`.
     """
+
+    _admits_missing = False
 
     def __init__(self, shards: Sequence[Shard], columns: Any = None) -> None:
         first = shards[0]
@@ -110,7 +115,26 @@ class Source:
         numbers = self._numbers
         if isinstance(numbers, range):
             numbers = np.arange(len(numbers))
-        return Source(self.shards, numbers[columns])
+        source = Source(self.shards, numbers[columns])
+        source._admits_missing = self._admits_missing
+        return source
+
+    def wrapped(self, wrap: Callable[[Shard], Shard]) -> "Source":
+        """The same columns of other shards, which are as wide as these."""
+        whole = isinstance(self._numbers, range)
+        return Source(list(map(wrap, self.shards)), None if whole else self._numbers)
+
+    def spread(self, values: Array) -> Array:
+        """A value for each chosen column, at its place among the stored ones."""
+        stored = np.zeros(self.shards[0].shape[1])
+        stored[self._columns] = values
+        return stored
+
+    def admitting_missing(self) -> "Source":
+        """A source whose blocks may hold the `missing_code`, for a reader that deals with it."""
+        source = copy.copy(self)
+        source._admits_missing = True
+        return source
 
     def map(self, fn: Callable[[Any], Any]) -> "Source":
         """The source whose rows are `fn(block)`, worked out afresh as they are read.
@@ -172,6 +196,7 @@ class Source:
             spans = Spans(range(low - base, high - base, step), block_rows)
             read = shard.sparse_blocks if sparse else shard.blocks
             for rows, span in zip(read(spans, self._columns), spans, strict=True):
+                self._refuse_missing(rows, base + span.start, 0)
                 yield base + span.start, rows.astype(self.dtype, copy=False)
 
     def sample(self, block_rows: int, count: int) -> Iterator[tuple[int, Array]]:
@@ -179,6 +204,44 @@ class Source:
         if all(_stored(shard).seeks for shard in self.shards):
             return self.blocks(block_rows, every=len(self) // count)
         return self.blocks(block_rows, stop=min(block_rows * count, len(self)))
+
+    def _refuse_missing(self, block: Array, first_row: int, first_column: int) -> None:
+        code = self.missing_code
+        if code is not None and not self._admits_missing and (holes := block == code).any():
+            row, column = np.unravel_index(holes.argmax(), holes.shape)
+            place = self.describe(first_row + int(row), first_column + int(column))
+            raise ValueError(f"found a missing value in {place}. {FILL_REMEDY}")
+
+    @property
+    def slices_columns(self) -> bool:
+        """Whether a `slab` costs only its share to read."""
+        return all(shard.slices_columns for shard in self.shards)
+
+    def slab(self, start: int, stop: int) -> Array:
+        """All rows of the columns from `start` to `stop`. It must not be changed."""
+        n, numbers = len(self), self._numbers[start:stop]
+        columns = (
+            slice(start, stop) if isinstance(numbers, range) else _as_slice_if_possible(numbers)
+        )
+        slab, first = None, 0
+        for shard in self.shards:
+            height = shard.shape[0]
+            cheap = shard.row_bytes(columns) <= 2 * len(numbers) * self.dtype.itemsize
+            step = height if cheap else SLAB_READ_BYTES // shard.row_bytes(columns)
+            step = max(height if shard.slices_columns and shard.column_major else step, 1)
+            blocks = shard.blocks(Spans(range(0, height, step), step), columns) if height else ()
+            for rows in blocks:
+                if len(rows) == n and rows.dtype == self.dtype:
+                    slab = rows
+                else:
+                    if slab is None:
+                        order: Any = "F" if self.by_columns else "C"
+                        slab = np.empty((n, len(numbers)), self.dtype, order)
+                    slab[first : first + len(rows)] = rows
+                first += len(rows)
+        assert slab is not None
+        self._refuse_missing(slab, 0, start)
+        return slab
 
     def entries(self) -> float:
         """About how many entries of the chosen columns are stored."""

@@ -1,0 +1,303 @@
+"""PCA by block Lanczos on products with the data, which forms no matrix. Each step is one pass.
+
+A Ritz value is accepted when its error, which is of second order in the residuals, is within the
+tolerance. Products are in float32 while their measured rounding allows it. Where even float64
+cannot resolve the small variances beside the large ones, those are locked and projected out.
+"""
+
+import math
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from lowdim._config import settings
+from lowdim.decomposition.request import Request
+from lowdim.decomposition.sides import ByColumns, ByRows, BySparseRows, Data, Side
+from lowdim.decomposition.spectrum import Spectrum, count_above, kept_count
+from lowdim.decomposition.wide import Pairs, finish, first_precision
+from lowdim.linalg import ConvergenceWarning
+from lowdim.linalg.lanczos import Krylov
+from lowdim.linalg.operators import Product
+from lowdim.linalg.top import leading_eigenpairs
+from lowdim.passes.affine import FLOAT64
+from lowdim.passes.columns import BYTES_A_COLUMN
+from lowdim.passes.scatter import TILE_ROWS
+from lowdim.passes.sweep import require_memory
+from lowdim.passes.threads import Team
+from lowdim.sources.shard import Array
+
+_MOST_PASSES = 5000
+_MARGIN = 0.2  # the share of the allowed error at which iteration stops
+_FLOOR = 5e-14  # of the largest value: what the basis's own rounding hides
+_FIRST_COUNT = 12  # for a fraction of the variance
+_START_NOISE = 1e-3
+
+
+class TooSlow(Exception):
+    """The passes that are still needed would cost more than another route."""
+
+    def __init__(self, n_passes: int) -> None:
+        self.n_passes = n_passes
+
+
+class _TooCoarse(Exception):
+    """float32 products cannot give these variances."""
+
+
+class _Sizes(NamedTuple):
+    width: int  # of a block
+    capacity: int  # of the basis
+
+
+class _Deflated(Product):
+    def __init__(self, side: Side, team: Team, locked: Array) -> None:
+        self.size, self.team, self._side, self._locked = side.size, team, side, locked
+
+    def multiply(self, x: Array, out: Array) -> None:
+        locked = self._locked
+        self._side.multiply(x - x @ locked.T @ locked if len(locked) else x, out)
+        if self._side.dtype != FLOAT64 and not np.isfinite(out.sum()):
+            raise _TooCoarse
+        if len(locked):
+            out -= out @ locked.T @ locked
+
+
+def choose_side(data: Data, request: Request) -> Side:
+    """The side that reads the data in its stored order, unless its vectors are far too long."""
+    source, dtype = data.source, first_precision(data, request)
+    n, p = source.shape
+    if source.is_sparse:
+        return BySparseRows(data, FLOAT64)
+    if source.slices_columns:
+        longest = max(settings().memory // (8 * (4 * first_count(request) + 128)), 1)
+        if (n <= 4 * p and n <= max(longest, p)) if source.by_columns else (n <= longest < p):
+            return ByColumns(data, dtype)
+    return ByRows(data, dtype)
+
+
+def first_count(request: Request) -> int:
+    return (
+        min(_FIRST_COUNT, request.most)
+        if isinstance(request.n_components, float)
+        else request.limit
+    )
+
+
+def block_width(side: Side, k: int, reading_is_dear: bool) -> int:
+    """Narrow blocks need the fewest products, and wide ones the fewest passes."""
+    step = 16 if side.dtype != FLOAT64 else 8
+    if reading_is_dear:
+        return min(-(-(k + k // 4 + 12) // 16) * 16, 256)
+    if isinstance(side, BySparseRows):
+        return 8 if side.size < 2**14 else 4
+    return min(-(-(k + 4) // step) * step, 32)
+
+
+def plan_lanczos(side: Side, k: int, width: int) -> _Sizes:
+    """The sizes that fit the budget, with a narrower block if need be. Refuses if none does."""
+    source, size = side.data.source, side.size
+
+    def wanted(width: int) -> int:
+        return min(max(k + 10 * width, 2 * k + 4 * width, 64), size - width)
+
+    if source.in_memory:
+        return _Sizes(width, wanted(width))
+    if isinstance(side, ByColumns):
+        side.components_plan(k)
+    reading = (
+        3 * size * source.dtype.itemsize if isinstance(side, ByColumns) else source.row_bytes()
+    )
+    reading = source.row_bytes(True) if source.is_sparse else reading
+    reading = TILE_ROWS * reading + max(shard.reader_bytes for shard in source.shards) + 2**23
+    fixed = BYTES_A_COLUMN // 2 * source.shape[1]
+    for lanes, blocks in [(settings().thread_count(), 4), (1, 2)]:
+        for trial in [width >> shift for shift in range(9) if width >> shift >= min(width, 8)]:
+            # The next block, the start and its packed copy; the result, and what is locked.
+            besides = fixed + 8 * size * (3 * trial + 2 * k)
+            passing = lanes * (side.lane_bytes(trial) + reading)
+            capacity = min((settings().memory - besides - passing) // (8 * size), wanted(trial))
+            if capacity >= min(k + blocks * trial, wanted(trial)):
+                side.held_bytes = besides + 8 * size * capacity
+                return _Sizes(trial, capacity)
+    needed = besides + passing + 8 * size * min(k + 2 * trial, wanted(trial))
+    require_memory(needed, f"Finding {k:,} components of {source.shape[1]:,} columns")
+    raise AssertionError
+
+
+def fit_lanczos(
+    side: Side, request: Request, reading_is_dear: bool, patience: float = math.inf
+) -> tuple[Spectrum, int]:
+    """The spectrum and the number of passes. Gives up where more than `patience` would remain."""
+    search = _Search(side, request, reading_is_dear, patience)
+    with search.team:
+        pairs = search.run()
+        total, largest = side.total, min(side.data.rows - 1, side.size)
+        count = min(kept_count(request, pairs.values[:largest], 1.0), len(pairs.values))
+        values, vectors, residuals, rounding = (part[:count] for part in pairs)
+        pairs = Pairs(values * total, side.components(vectors), residuals * total, rounding * total)
+    # Vectors from the other side are orthogonal only to second order.
+    is_rough = isinstance(side, ByColumns)
+    dtype = side.dtype if is_rough else FLOAT64
+    spectrum = finish(pairs, side.columns, side.data.divisor, request, dtype, is_rough)
+    return spectrum, side.n_passes
+
+
+class _Search:
+    def __init__(
+        self, side: Side, request: Request, reading_is_dear: bool, patience: float
+    ) -> None:
+        self.side, self.request, self.team = side, request, Team()
+        self._reading_is_dear, self._patience = reading_is_dear, patience
+        self._random = np.random.default_rng(request.seed)
+        self._start = np.empty((0, side.size))
+
+    def run(self) -> Pairs:
+        side, fraction = self.side, self.request.n_components
+        most = max(min(side.data.rows - 1, side.data.source.shape[1]), 1)
+        k = min(first_count(self.request), most)
+        width = plan_lanczos(side, k, block_width(side, k, self._reading_is_dear)).width
+        side.held_bytes = 3 * 8 * side.size * width
+        self._start = side.survey(self._noise(width))
+        if side.total == 0:
+            return Pairs(np.zeros(1), np.eye(1, side.size), np.zeros(1), np.zeros(1))
+        while True:
+            pairs = self._leading(k)
+            if not isinstance(fraction, float) or k == most or pairs.values.sum() > fraction:
+                return pairs
+            # No later variance is above the last.
+            at_least = (fraction - pairs.values.sum()) / max(pairs.values[-1], 1e-16)
+            before, k = k, int(min(k + max(2 * at_least, k), most))
+            self._patience /= max(k, 32) / max(before, 32)
+            if self._patience < 6:
+                raise TooSlow(side.n_passes)
+            del pairs
+
+    def _noise(self, count: int) -> Array:
+        return self._random.uniform(-1, 1, (count, self.side.size))
+
+    def _block(self, width: int) -> Array:
+        """The survey's product, with a trace of every direction in case it lost one."""
+        rows, guesses = self._noise(width), self._start[:width]
+        for row, guess in zip(rows, guesses, strict=False):
+            if 0 < (size := abs(guess).max()) < math.inf:
+                row *= _START_NOISE * (guess / size).std()
+                row += guess / size
+        rows *= self.side.varying()
+        return rows
+
+    def _leading(self, k: int) -> Pairs:
+        side, found = self.side, Pairs(*(np.empty(0),) * 4)._replace(vectors=self._start[:0].copy())
+        width = block_width(side, k, self._reading_is_dear)
+        while (left := k - len(found.values)) > 0:
+            sizes = plan_lanczos(side, k, width)
+            try:
+                pairs = self._round(found, left, sizes)
+            except _TooCoarse:
+                side.dtype, self._patience = FLOAT64, self._patience / 2
+                continue
+            if _may_lack_copies(pairs, sizes.width, self.request.tol) and sizes.width < left:
+                if width < left:
+                    width = min(4 * width, left)
+                    continue
+                # The budget allows no wider block, so lock these and look again.
+                pairs = Pairs(*(part[: sizes.width] for part in pairs))
+            found = Pairs(*map(np.concatenate, zip(found, pairs, strict=True)))
+        order = np.argsort(-found.values, kind="stable")
+        return Pairs(*(part[order] for part in found)) if (np.diff(order) < 0).any() else found
+
+    def _round(self, found: Pairs, k: int, sizes: _Sizes) -> Pairs:
+        """The next pairs after those found: all `k`, or as many as this precision resolves."""
+        side, operator = self.side, _Deflated(self.side, self.team, found.vectors)
+        if sizes.capacity < k + 2 * sizes.width:  # a matrix hardly larger than the block
+            matrix = operator.to_array()
+            values, vectors = (part[:k] for part in leading_eigenpairs(matrix, k))
+            rounding = self._rounding(values, abs(matrix - matrix.T).max())
+            k = self._resolved(found, values, rounding)
+            return self._pairs(found, values[:k], vectors[:k], np.zeros(k), rounding)
+        krylov = Krylov(operator, self._block(sizes.width), sizes.capacity, self._random)
+        work = 2 * side.data.source.entries() / side.size
+        history: list[tuple[int, float]] = []
+        steps = krylov.steps(k + 1, lambda values: np.argsort(-values), _MOST_PASSES, work)
+        for values, coordinates, residuals in steps:
+            rounding = self._rounding(values, krylov.asymmetry)
+            allowed = self._allowed(found, values[:k])
+            excess = (_errors(values, residuals, k, sizes.width) / (_MARGIN * allowed)).max()
+            count = k
+            if excess <= 1 or krylov.count >= k + sizes.width:
+                hope = 0 if excess <= 1 else residuals[:k].max()
+                count = self._resolved(found, values[:k] + hope, rounding)
+            if count < k:  # to be locked, they must be as exact as can be
+                excess = residuals[:count].max() / (0.02 * rounding)
+            if excess > 1 and krylov.n_iter >= _MOST_PASSES:
+                worst = residuals[:k].max() * side.total
+                message = f"PCA stopped after {side.n_passes} passes at a residual of {worst:.1e}"
+                warnings.warn(message, ConvergenceWarning, stacklevel=7)
+                count, excess = k, 0
+            if excess <= 1:
+                vectors = krylov.restart(values[:count], coordinates[:count]).copy()
+                break
+            history.append((krylov.n_iter, math.log(excess)))
+            if _steps_left(history) > self._patience:
+                raise TooSlow(side.n_passes)
+        return self._pairs(found, values[:count], vectors, residuals[:count], rounding)
+
+    def _allowed(self, found: Pairs, values: Array) -> Array:
+        largest = found.values[0] if len(found.values) else values[0]
+        return self.request.allowed_errors(values.clip(0), largest, 2) + 1e-300
+
+    def _rounding(self, values: Array, asymmetry: float) -> float:
+        floor = _FLOOR * abs(values[0])
+        return floor if self.side.dtype == FLOAT64 else max(2 * asymmetry, floor)
+
+    def _resolved(self, found: Pairs, values: Array, rounding: float) -> int:
+        count = count_above(self._allowed(found, values), rounding)
+        if count < len(values) and self.side.dtype != FLOAT64:
+            raise _TooCoarse
+        return max(count, 1) if self.request.tol > 2 * _FLOOR else len(values)
+
+    def _pairs(
+        self, found: Pairs, values: Array, vectors: Array, residuals: Array, rounding: float
+    ) -> Pairs:
+        # What is locked leaks in at second order.
+        leak = (found.rounding**2 / np.maximum(found.values, found.rounding + 1e-300)).sum()
+        floors = np.full(len(values), rounding + leak)
+        return Pairs(values, vectors, np.maximum(residuals, floors), floors)
+
+
+def _errors(values: Array, residuals: Array, k: int, width: int) -> Array:
+    """Bound the errors of the first k Ritz values.
+
+    Each is at most its residual, or the summed squared residuals of a group that starts with it
+    over its gap to what follows the group (Mathias, "Quadratic residual bounds for the Hermitian
+    eigenvalue problem", 1998). A group as wide as the block could hide further members.
+    """
+    errors, squares = residuals[:k].copy(), np.zeros(k)
+    for size in range(1, width):
+        count = min(k, len(values) - size)
+        if count <= 0:
+            break
+        squares[:count] += residuals[size - 1 : size - 1 + count] ** 2
+        gaps = values[:count] - (values + residuals)[size : size + count]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            bounds = np.where(gaps > 0, squares[:count] / gaps, np.inf)
+        errors[:count] = np.minimum(errors[:count], bounds)
+    return errors
+
+
+def _may_lack_copies(pairs: Pairs, width: int, tol: float) -> bool:
+    """Whether a value before the last fills the block, and so may be repeated more often."""
+    values = pairs.values
+    first, last = values[: len(values) - width + 1], values[width - 1 :]
+    if len(values) <= width:
+        return False
+    blur = 4 * tol * first + pairs.rounding[0]
+    return bool(((first - last <= blur) & (first - values[-1] > blur / 4)).any())
+
+
+def _steps_left(history: list[tuple[int, float]]) -> float:
+    """From the latest rate of convergence, which tends to rise."""
+    if len(history) < 3:
+        return 0.0
+    (then, before), (now, excess) = history[-3], history[-1]
+    return excess / max(1.5 * (before - excess) / (now - then), 0.3)
