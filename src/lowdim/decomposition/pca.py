@@ -24,11 +24,18 @@ from lowdim.decomposition.sums import (
     start_sums,
 )
 from lowdim.linalg import ConvergenceWarning
-from lowdim.passes.affine import FLOAT64, AffineMap, SparseAffineMap, precision_for, working_dtype
-from lowdim.passes.columns import gather_columns
+from lowdim.passes.affine import (
+    FLOAT64,
+    AffineMap,
+    SparseAffineMap,
+    precision_for,
+    precision_of,
+    working_dtype,
+)
 from lowdim.passes.lazy import lazily
 from lowdim.passes.missing import filled, filled_with_means, missing_code
 from lowdim.passes.moments import is_thinly_filled
+from lowdim.passes.slabs import find_columns, reads_best_in_slabs, slab_product, write_beside
 from lowdim.passes.streams import map_stream
 from lowdim.passes.weights import Weights
 from lowdim.sources import Source, as_source, as_stream
@@ -160,7 +167,7 @@ class PCA(Transformer):
     def _fit_sketch(self, data: Data) -> None:
         source, sums = data.source, start_sums(self, data.source)
         if data.code is not None:
-            columns = gather_columns(source, data.weights, data.code).check(source)
+            columns = find_columns(source, data.weights, data.code)
             source = filled_with_means(source, columns, data.code)
         sums.add(source, data.weights, None)
         self._adopt(sums, None, 1 if data.code is None else 2)
@@ -281,7 +288,7 @@ class PCA(Transformer):
                 lambda part: self._scores(self._match_source(part), None, FLOAT64),
                 out,
                 dtype,
-                self.get_feature_names_out(),
+                list(self.get_feature_names_out()),
             )
         else:
             scores = self._scores(self._match_source(X), out, dtype)
@@ -303,7 +310,8 @@ class PCA(Transformer):
             back *= np.sqrt(spectrum.variances)[:, None]
         real = precision_for(np.promote_types(source.dtype, self._sums.dtype), out, dtype)
         rebuild = AffineMap(np.zeros(count), back, spectrum.mean, real)
-        return rebuild.map(source, out, dtype, "rebuild", getattr(self, "feature_names_in_", None))
+        names = list(getattr(self, "feature_names_in_", ())) or None
+        return rebuild.map(source, out, dtype, "rebuild", names)
 
     def reconstruction_error(self, X: Any, *, out: Any = None) -> Array:
         """Each row's squared distance, in the data's units, from its rebuilt self."""
@@ -383,14 +391,18 @@ class PCA(Transformer):
 
     def _scores(self, source: Source, out: Any, dtype: Any) -> Any:
         real, given = precision_for(source.dtype, out, dtype), source.dtype
-        source, names = self._filled(source), self.get_feature_names_out()
+        source, names = self._filled(source), list(self.get_feature_names_out())
         if dtype is None and not isinstance(out, np.ndarray):
             dtype = working_dtype(given)
         if is_thinly_filled(source):
             sparse = SparseAffineMap(self.mean_, self._matrix(self.whiten), self._large_means(1e6))
             return sparse.map(source, out, dtype, names)
-        forward = self._forward(np.promote_types(real, working_dtype(source.dtype)))
-        return forward.map(source, out, dtype, "transform", names)
+        real = np.promote_types(real, working_dtype(source.dtype))
+        if reads_best_in_slabs(source, 3 * self.n_components_):
+            matrix = self._matrix(self.whiten)
+            scores = slab_product(source, self.mean_, matrix, precision_of(matrix, real))
+            return write_beside(source, scores, out, dtype, names)
+        return self._forward(real).map(source, out, dtype, "transform", names)
 
     def _request(self) -> Request:
         sums = self._sums

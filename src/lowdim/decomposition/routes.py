@@ -19,9 +19,10 @@ from lowdim.decomposition.request import Request
 from lowdim.decomposition.sides import ByRows, Data
 from lowdim.decomposition.spectrum import Spectrum
 from lowdim.decomposition.wide import first_precision
-from lowdim.passes.columns import gather_columns
+from lowdim.passes.cluster import runs_on_dask
 from lowdim.passes.missing import filled_with_means
 from lowdim.passes.moments import is_thinly_filled
+from lowdim.passes.slabs import find_columns
 from lowdim.passes.summary import Moments
 from lowdim.passes.sweep import Cost, plan_sweep, sweep
 from lowdim.sources import Source
@@ -79,7 +80,7 @@ def _by_covariance(data: Data, request: Request, solver: str) -> Outcome:
         moments, spectrum, n_passes = fit_moments(rows, request)
         return Outcome(spectrum, solver, n_passes, moments)
     plan_fit(rows, request)
-    columns = gather_columns(data.source, data.weights, data.code).check(data.source)
+    columns = find_columns(data.source, data.weights, data.code)
     rows = rows._replace(source=filled_with_means(data.source, columns, data.code))
     fit = fit_moments(rows, request)
     return Outcome(fit.spectrum, solver, fit.n_passes + 1)
@@ -87,7 +88,8 @@ def _by_covariance(data: Data, request: Request, solver: str) -> Outcome:
 
 def _is_worth_holding(source: Source) -> bool:
     is_at_hand = isinstance(source, Held) or source.in_memory
-    return not is_at_hand and 3 * held_bytes(source) <= settings().memory
+    is_small = 3 * held_bytes(source) <= settings().memory
+    return is_small and not is_at_hand and not runs_on_dask(source)
 
 
 def _is_dear(source: Source) -> bool:

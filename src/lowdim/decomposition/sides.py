@@ -6,6 +6,7 @@ block serves both of its products.
 """
 
 import abc
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -22,15 +23,16 @@ from lowdim.passes.columns import (
     pool_totals,
 )
 from lowdim.passes.missing import filled_with_means
+from lowdim.passes.slabs import add_to, slab_columns
 from lowdim.passes.sparse import minus_row
 from lowdim.passes.sweep import (
     Blocks,
     Cost,
     NotRepresentable,
     Plan,
-    blame_block,
     fold,
     plan_sweep,
+    sweep,
 )
 from lowdim.passes.weights import NO_WEIGHTS, Weights
 from lowdim.sources import Source
@@ -120,12 +122,6 @@ class Side(abc.ABC):
         return plan._replace(block_rows=min(plan.block_rows, tiles * scatter.TILE_ROWS))
 
 
-def _add(earlier: Array, later: Array) -> Array:
-    with np.errstate(over="ignore", invalid="ignore"):
-        earlier += later
-    return earlier
-
-
 class ByRows(Side):
     def __init__(self, data: Data, dtype: np.dtype[Any]) -> None:
         super().__init__(data, dtype)
@@ -159,7 +155,7 @@ class ByRows(Side):
             return tally.result().totals, product.sums
 
         def merge(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-            return pool_totals(a[0], b[0]), _add(a[1], b[1])
+            return pool_totals(a[0], b[0]), add_to(a[1], b[1])
 
         totals, sums = fold(source, plan, lane, merge, "means")
         self.n_passes += 1
@@ -184,7 +180,7 @@ class ByRows(Side):
             return product.sums
 
         self.n_passes += 1
-        sums = fold(source, self.plan(source, count), lane, _add, f"pass {self.n_passes}")
+        sums = fold(source, self.plan(source, count), lane, add_to, f"pass {self.n_passes}")
         np.multiply(sums, mean_weight / self.data.divisor / unit, out=out)
 
 
@@ -215,7 +211,7 @@ class BySparseRows(ByRows):
 
         self.n_passes += 1
         plan = self.plan(self._source, len(vectors))
-        sums = fold(self._source, plan, lane, _add, f"pass {self.n_passes}")
+        sums = fold(self._source, plan, lane, add_to, f"pass {self.n_passes}")
         scatter.unpack_sparse(sums, self._centre, out)
         out *= inverse / self.data.divisor
 
@@ -230,12 +226,7 @@ class Slabs:
         self.roots = self.roots if data.weights.given else np.ones(n)
 
     def columns(self, first: int, slab: Array) -> Columns:
-        source, code = self._data.source, self._data.code
-        tally = Tally(slab.shape[1], code)
-        if not tally.add(slab, self._weights):
-            part = source.select(slice(first, first + slab.shape[1]))
-            blame_block(part, 0, slab, self._weights, nan_is_missing=code is not None)
-        return tally.result()
+        return slab_columns(self._data.source, first, slab, self._weights, self._data.code)
 
     def centring(self, columns: Columns, dtype: np.dtype[Any], by_row: bool) -> scatter.Centring:
         return scatter.centring(columns, dtype, by_row, self._data.code, self._data.weights.given)
@@ -269,7 +260,7 @@ class ByColumns(Side):
             return np.hstack(parts), product.sums
 
         def merge(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-            return np.hstack([a[0], b[0]]), _add(a[1], b[1])
+            return np.hstack([a[0], b[0]]), add_to(a[1], b[1])
 
         plan = self._cached(self.plan(self._source, count), self._source)
         totals, sums = fold(self._source, plan, lane, merge, "means")
@@ -301,7 +292,7 @@ class ByColumns(Side):
 
         self.n_passes += 1
         plan = self.plan(self._source, count)
-        sums = fold(self._source, plan, lane, _add, f"pass {self.n_passes}")
+        sums = fold(self._source, plan, lane, add_to, f"pass {self.n_passes}")
         np.multiply(self._weighed(sums), self.mean_weight / self.data.divisor / unit, out=out)
 
     def components(self, vectors: Array) -> Array:
@@ -327,7 +318,12 @@ class ByColumns(Side):
             return np.hstack([a[0], b[0]]), np.hstack([a[1], b[1]]) if whole is None else whole
 
         plan = self.components_plan(count)
-        totals, components = fold(self._source, plan, lane, merge, "components")
+        if whole is None:
+            totals, components = fold(self._source, plan, lane, merge, "components")
+        else:
+            totals, components = functools.reduce(
+                merge, sweep(self._source, plan, lane, "components")
+            )
         self.n_passes += 1 if self.data.source.slices_columns else -(-p // plan.block_rows)
         self._learn(Columns(totals))
         return components

@@ -8,24 +8,28 @@ from typing import Any, Self
 
 import numpy as np
 
+from lowdim._accumulator import weighted_parts
 from lowdim._model import not_fitted, saved_array
 from lowdim._sklearn import Regressor, warn_of_column_vector
 from lowdim.kernels.moments import moments_shape
-from lowdim.linear_model.dataset import Dataset
+from lowdim.linear_model.dataset import Dataset, may_name_columns
 from lowdim.linear_model.folds import RULES, Folds, InTurn, Stretches, fold_count, make_folds
 from lowdim.linear_model.tall import NeedsExactMoments, Statistics, gather_statistics
 from lowdim.passes.affine import FLOAT64, map_source
 from lowdim.passes.lazy import lazily
+from lowdim.passes.missing import check_missing, filled, missing_code
 from lowdim.passes.moments import add_row_by_row, merge_moments
+from lowdim.passes.slabs import reads_best_in_slabs, slab_product, write_beside
 from lowdim.passes.summary import Moments
 from lowdim.passes.sweep import Blocks, Cost, blame_block, fold, plan_sweep
 from lowdim.passes.threads import blas_threads, solver_threads
 from lowdim.sources import Source
 from lowdim.sources.dask_shards import is_dask
 from lowdim.sources.outputs import StrPath
-from lowdim.sources.scan import as_named_source
+from lowdim.sources.scan import as_named_source, as_stream
 from lowdim.sources.shard import Array
 from lowdim.sources.source import sparse_matrix
+from lowdim.sources.stream import ONE_PASS_ONLY, Stream
 
 Results = dict[str, Any]
 # So few products take under a millisecond in double-double.
@@ -41,18 +45,23 @@ class LinearModel(Regressor):
     coef_: Array
     intercept_: Any
     fit_intercept: bool
+    missing: str
+    missing_value: float | None
+    _means: Array | None = None  # what stands for missing values
     _prefers_exact = True  # whether ill-conditioning is this model's concern
     _statistics: Statistics | None = None
     _result_names: tuple[str, ...] | None = ()  # None while a solve is pending
 
     def _check_params(self) -> None:
         check_params(self.get_params())
+        check_missing(self.missing, self.missing_value)
 
     def _check_data(self, data: Dataset) -> None:
         """Refuse, before the first pass, parameters that do not suit the data."""
 
     def _can_stream(self) -> bool:
-        return self._cv() is None or isinstance(self._cv(), numbers.Integral)
+        cv = self._cv()
+        return self.missing != "mean" and (cv is None or isinstance(cv, numbers.Integral))
 
     def _cv(self) -> Any:
         """The `cv` argument, or None if this fit needs no folds."""
@@ -86,11 +95,17 @@ class LinearModel(Regressor):
         if checkpoint is not None:
             with self._checkpointing(checkpoint):
                 return self.fit(X, y, sample_weight, groups=groups)
+        if stream := as_stream(X):
+            return self._fit_stream(stream, y, sample_weight)
         data = self._dataset(X, y, sample_weight)
         if data.n == 0:
             raise ValueError(f"{data.X.name} has 0 sample(s), but at least 1 is required")
         cv, statistics = self._cv(), None
         folds = Stretches(data.n, 1) if cv is None else make_folds(cv, data, groups)
+        if (code := missing_code(self.missing, self.missing_value, data.X)) is not None:
+            data.fill_with_means(code)
+        elif self.missing == "mean":  # nothing here can be missing, but later rows may be
+            data.fill_with_means(math.nan)
         if self._is_tall(data, folds):
             exact = self._prefers_exact and data.n * data.p**2 <= _EXACT_PRODUCTS
             with solver_threads(data.p):
@@ -108,12 +123,29 @@ class LinearModel(Regressor):
         self._adopt(results)
         return self
 
+    def _fit_stream(self, stream: Stream, y: Any, sample_weight: Any) -> Self:
+        if not self._can_stream():
+            raise TypeError(f"X {ONE_PASS_ONLY}")
+        fresh, first = type(self)(**self.get_params()), 0
+        targets = None if may_name_columns(y) else np.asarray(y)
+        for part, weights in weighted_parts(stream, sample_weight):
+            rows, first = slice(first, first + len(part)), first + len(part)
+            fresh._partial_fit(part, y if targets is None else targets[rows], weights)
+        if targets is not None and len(targets) != first:
+            raise ValueError(
+                f"inconsistent numbers of samples: X has {first:,} and y {len(targets):,}"
+            )
+        fresh.coef_  # noqa: B018  (solves now, so that an error shows here)
+        self.__dict__ = fresh.__dict__
+        return self
+
     @property
     def partial_fit(self) -> Callable[..., Self]:
         """`partial_fit(X, y, sample_weight=None)` adds rows to the model.
 
         The model is that of all rows so far, and is solved when it is next used. Cross-validation
-        deals the rows to its folds in turn, so this method exists only if `cv` is a count.
+        deals the rows to its folds in turn, so this method exists only if `cv` is a count. It
+        cannot fill missing values.
         """
         if not self._can_stream():
             raise AttributeError("partial_fit")
@@ -151,6 +183,8 @@ class LinearModel(Regressor):
         if out is None and is_dask(X):
             return lazily(self.predict, X, dtype=dtype)
         source = self._features(X)
+        if self._means is not None:
+            source = filled(source, self._means, self._missing_code(source), exact=True)
         coef, intercept = np.atleast_2d(self.coef_).T, self.intercept_
         shape = (len(source), *np.shape(self.coef_)[:-1])
         if out is None and dtype is None and (matrix := sparse_matrix(source)) is not None:
@@ -166,6 +200,10 @@ class LinearModel(Regressor):
 
         cost = Cost(coef.size, row_bytes=8 * len(coef) * (source.dtype != FLOAT64))
         names = [f"prediction{j}" for j in range(shape[1])] if shape[1:] else ["prediction"]
+        if reads_best_in_slabs(source, 3 * coef.shape[1]):
+            used = coef.any(axis=1) | (np.arange(len(coef)) == 0)
+            result = slab_product(source.select(used), np.zeros(used.sum()), coef[used], FLOAT64)
+            return write_beside(source, (result + intercept).reshape(shape), out, dtype, names)
         with blas_threads(1):
             return map_source(source, apply, FLOAT64, shape, cost, out, dtype, "predict", names)
 
@@ -175,6 +213,8 @@ class LinearModel(Regressor):
         data = Dataset(X, y, sample_weight, self._match_source)
         if data.n_targets != len(coef):
             raise ValueError(f"y has {data.n_targets} target(s), but the model has {len(coef)}")
+        if self._means is not None:
+            data.fill(self._means, self._missing_code(data.X))
         p, t = data.p, len(coef)
         plan = plan_sweep(data.joined, Cost(coef.size, row_bytes=8 * (p + 6 * t + 2)), "A score")
 
@@ -196,6 +236,9 @@ class LinearModel(Regressor):
         squares = squares + total.weight * total.mean()[t:] ** 2
         unexplained = np.divide(squares, spread, out=(squares > 0) * 1.0, where=spread > 0)
         return float(1 - unexplained.mean())
+
+    def _missing_code(self, source: Source) -> float | None:
+        return missing_code("mean", self.missing_value, source)
 
     def _dataset(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
         self._check_params()
@@ -222,6 +265,7 @@ class LinearModel(Regressor):
         self._set_features(data.p, data.X.column_names)
         self._statistics, self._inputs, self.n_passes_ = statistics, data.paths, data.n_passes
         self._target_columns, self._is_flat = data.target_columns, data.is_flat
+        self._means = data.means
 
     def _forget_results(self) -> None:
         for name in self._result_names or ():
@@ -251,7 +295,9 @@ class LinearModel(Regressor):
                         raise not_fitted(f"the rows so far cannot be fitted: {error}") from None
                 return getattr(self, name)
         if name == "partial_fit":
-            raise AttributeError("partial_fit needs cv to be a number of folds")
+            raise AttributeError(
+                "partial_fit needs cv to be a number of folds, and missing='error'"
+            )
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def _state(self) -> dict[str, Any]:
@@ -263,6 +309,8 @@ class LinearModel(Regressor):
             "target_columns": self._target_columns,
             "is_flat": self._is_flat,
         }
+        if self._means is not None:
+            state["means"] = self._means
         if statistics := self._statistics:
             state |= {f"group{k}": group.array for k, group in enumerate(statistics.groups)}
             state["statistics"] = {
@@ -288,6 +336,8 @@ class LinearModel(Regressor):
             raise ValueError("it should hold results or statistics")
         self.n_passes_, self._is_flat = state["n_passes"], state["is_flat"]
         self._target_columns = list(map(operator.index, state["target_columns"]))
+        if "means" in state:
+            self._means = saved_array(state, "means", (self.n_features_in_,))
         if saved := state.get("statistics"):
             shape = moments_shape(saved["columns"])
             groups = [

@@ -8,7 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
+from lowdim.passes.missing import filled, has_large_offsets
+from lowdim.passes.slabs import find_columns
 from lowdim.passes.sweep import blame_block, require_memory
 from lowdim.passes.weights import Weights
 from lowdim.sources import Source, as_source, scan
@@ -26,8 +29,9 @@ class Dataset:
     def __init__(
         self, X: Any, y: Any, sample_weight: Any, match: Callable[[Any], Source] | None = None
     ) -> None:
-        whole = match(X) if match and not _may_name_columns(y) else as_source(X)
+        whole = match(X) if match and not may_name_columns(y) else as_source(X)
         self.target_columns = _target_columns(whole, y)
+        self.means: Array | None = None  # what stands for the missing values of X
         if self.target_columns:
             features = np.delete(np.arange(whole.shape[1]), self.target_columns)
             if not len(features):
@@ -53,6 +57,22 @@ class Dataset:
         self.weights = Weights(sample_weight, self.n)
         self.n_passes = 0
 
+    def fill_with_means(self, code: float) -> None:
+        """Find the columns' means, in a pass of their own, and fill with them."""
+        columns = find_columns(self.X.admitting_missing(), self.weights, code)
+        self.fill(columns.mean.copy(), code, has_large_offsets(columns))
+        self.n_passes += 1
+
+    def fill(self, means: Array, code: float | None, exact: bool = True) -> None:
+        """From now on `means` stand for the missing values of X. Those of y are errors."""
+        self.means, self.X = means, filled(self.X, means, code, exact)
+        if self.target_columns:
+            nothing = np.full(self.n_targets, np.nan)
+            self.y = filled(self.y, nothing, code, exact)
+            self.joined = filled(self.joined, np.r_[means, nothing], code, exact)
+        else:
+            self.joined = _SideBySide(self.X, self.y)
+
     @property
     def paths(self) -> frozenset[Path]:
         return frozenset(self.X.paths + self.y.paths)
@@ -60,6 +80,8 @@ class Dataset:
     @functools.cached_property
     def sparse(self) -> Any:
         """X as a SciPy matrix, if it is one."""
+        if self.means is not None and self.X.is_sparse and self.X.in_memory:
+            return scipy.sparse.vstack([rows for _, rows in self.X.blocks(self.n, sparse=True)])
         return sparse_matrix(self.X)
 
     @functools.cached_property
@@ -79,7 +101,7 @@ class Dataset:
         return targets
 
 
-def _may_name_columns(y: Any) -> bool:
+def may_name_columns(y: Any) -> bool:
     first = y[0] if isinstance(y, list | tuple) and y else None
     return isinstance(y, str | numbers.Integral) or isinstance(first, str)
 

@@ -155,16 +155,16 @@ class DenseDesign(Design):
 
         self.team.map(panel, range(0, p, width), rows.size > _THREAD_ENTRIES)
 
-    def describe(self, problems: list[Problem]) -> None:
-        X, count, kept = self.data.X, len(problems), np.flatnonzero(self._kept)
-        # The median of three rows is near the mean, though one of them may be an outlier.
-        self._shift = np.median([X.read(i, 1)[0] for i in kept[[0, len(kept) // 2, -1]]], axis=0)
+    def _typical_rows(self) -> Array:
+        """The median of these three is near the mean, though one of them may be an outlier."""
+        kept = np.flatnonzero(self._kept)
+        return kept[[0, len(kept) // 2, -1]]
+
+    def _shifted_sums(self, weights: Array, count: int) -> tuple[Array, Array]:
+        """Choose the shift. Returns `weights @ x` and `weights[:count] @ x**2` about it."""
+        X = self.data.X
+        self._shift = np.median([X.read(i, 1)[0] for i in self._typical_rows()], axis=0)
         self._shift[~np.isfinite(self._shift)], self._needs_shift = 0, True
-        weights = np.array(
-            [q.weights for q in problems]
-            + [q.roots * q.y for q in problems]
-            + [self._kept / len(kept)]
-        )
         linear, squares = np.zeros((len(weights), self.data.p)), np.zeros((count, self.data.p))
         for span, block in self._blocks():
             shares = weights[:, span]
@@ -177,12 +177,27 @@ class DenseDesign(Design):
                 self._over_chunks(block, work)
                 if not np.isfinite(squares.sum() + linear[-1].sum()):
                     blame_block(X, span.start, block)
+        return linear, squares
+
+    def describe(self, problems: list[Problem]) -> None:
+        count, even = len(problems), self._kept / self._kept.sum()
+        weights = [q.weights for q in problems] + [q.roots * q.y for q in problems] + [even]
+        linear, squares = self._shifted_sums(np.array(weights), count)
         for k, problem in enumerate(problems):
             self._fill_in(problem, self._shift, linear[k], squares[k], linear[count + k])
         norms = np.array([problem.columns[0] for problem in problems])
         self._needs_shift = self.options.fit_intercept and bool(
             (abs(self._shift) * (norms > 0) > 100 * norms).any()
         )
+
+    def _blocks_with(
+        self, wanted: list[Restriction], gathered: int
+    ) -> Iterator[tuple[slice, Array]]:
+        """As `_blocks`, but they need hold only the working sets, for `_pick`."""
+        return self._blocks(gathered)
+
+    def _pick(self, rows: Array, chosen: Array) -> Array:
+        return pick(rows, chosen)
 
     def _gather(self, rows: Array, span: slice, problem: Problem, chosen: Array) -> Array:
         """The weighted and centred columns of a block."""
@@ -192,7 +207,7 @@ class DenseDesign(Design):
 
         def piece(top: int) -> None:
             down = slice(top, top + step)
-            np.subtract(pick(rows[down], chosen), shift, out=out[down])
+            np.subtract(self._pick(rows[down], chosen), shift, out=out[down])
             if self._needs_shift:
                 out[down] -= problem.x_offset[chosen]
             out[down] *= roots[down, None]
@@ -215,7 +230,7 @@ class DenseDesign(Design):
                 )
             stores.append((on_gram, np.empty((size, size if on_gram else n))))
         self._gathered: list[Array] = []
-        for span, rows in self._blocks(sum(len(chosen) for _, chosen in wanted)):
+        for span, rows in self._blocks_with(wanted, sum(len(chosen) for _, chosen in wanted)):
             for (problem, chosen), (on_gram, store) in zip(wanted, stores, strict=True):
                 values = self._gather(rows, span, problem, chosen)
                 if on_gram:
@@ -235,12 +250,12 @@ class DenseDesign(Design):
                 subproblems.append(OnDenseColumns(store, problem.y, columns))
         return subproblems
 
-    def gradients(self, wanted: list[Restriction], coefs: list[Array]) -> tuple[Array, Array]:
-        total = sum(map(len, coefs))
-        gradients, squares = np.zeros((total, self.data.p)), np.zeros(total)
-        for span, rows in self._blocks(
-            2 * total + (not self._gathered) * max(len(c) for _, c in wanted)
-        ):
+    def _residuals(
+        self, wanted: list[Restriction], coefs: list[Array], squares: Array
+    ) -> Iterator[tuple[slice, Array, Array]]:
+        """Yield each block with its weighted residuals, and add their squares to `squares`."""
+        gathered = 2 * len(squares) + (not self._gathered) * max(len(c) for _, c in wanted)
+        for span, rows in self._blocks_with(wanted, gathered):
             parts = []
             for k, ((problem, chosen), coef) in enumerate(zip(wanted, coefs, strict=True)):
                 if self._gathered:
@@ -255,7 +270,12 @@ class DenseDesign(Design):
                     (np.einsum("ij,ij->i", residual, residual), residual * problem.roots[span])
                 )
             squares += np.concatenate([square for square, _ in parts])
-            weighted = np.vstack([residual for _, residual in parts])
+            yield span, rows, np.vstack([residual for _, residual in parts])
+
+    def gradients(self, wanted: list[Restriction], coefs: list[Array]) -> tuple[Array, Array]:
+        total = sum(map(len, coefs))
+        gradients, squares = np.zeros((total, self.data.p)), np.zeros(total)
+        for _, rows, weighted in self._residuals(wanted, coefs, squares):
 
             def work(down: slice, across: slice, chunk: Array, weighted: Array = weighted) -> None:
                 gradients[:, across] += weighted[:, down] @ chunk

@@ -86,6 +86,8 @@ class ElasticNet(_Penalised):
         Stop when the duality gap is within `tol * y'y / n`, for the centred y.
     warm_start : bool
         Start from the last fit's coefficients.
+    missing, missing_value
+        As in `PCA`, for X. The means are those of all rows, in cross-validation too.
 
     Attributes
     ----------
@@ -106,6 +108,8 @@ class ElasticNet(_Penalised):
         tol: float = 1e-7,
         max_iter: int = 10_000,
         warm_start: bool = False,
+        missing: str = "error",
+        missing_value: float | None = None,
     ) -> None:
         self._keep_params(locals())
 
@@ -142,6 +146,8 @@ class Lasso(ElasticNet):
         tol: float = 1e-7,
         max_iter: int = 10_000,
         warm_start: bool = False,
+        missing: str = "error",
+        missing_value: float | None = None,
     ) -> None:
         self._keep_params(locals())
 
@@ -184,6 +190,8 @@ class ElasticNetCV(_Penalised):
         positive: bool = False,
         tol: float = 1e-7,
         max_iter: int = 10_000,
+        missing: str = "error",
+        missing_value: float | None = None,
     ) -> None:
         self._keep_params(locals())
 
@@ -241,5 +249,7 @@ class LassoCV(ElasticNetCV):
         positive: bool = False,
         tol: float = 1e-7,
         max_iter: int = 10_000,
+        missing: str = "error",
+        missing_value: float | None = None,
     ) -> None:
         self._keep_params(locals())

@@ -7,6 +7,7 @@ import numpy as np
 from lowdim._config import settings
 from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.folds import Folds, check_split_weights
+from lowdim.passes.slabs import reads_best_in_slabs
 from lowdim.passes.sweep import return_freed_memory
 from lowdim.sources.shard import Array
 
@@ -25,13 +26,14 @@ def holdout_errors(data: Dataset, tests: list[tuple[Array, Any, Array, Array]]) 
     and the intercepts (models, targets).
     """
     sums = [np.zeros(len(coefs)) for _, _, coefs, _ in tests]
-    matrix = data.sparse
-    return_freed_memory(data.X)
-    row_bytes = data.X.row_bytes() + 8 * max(2 * c.shape[2] + 3 * i.size for _, _, c, i in tests)
+    matrix, X = data.sparse, data.X
+    return_freed_memory(X)
+    if reads_best_in_slabs(X) and not any(isinstance(test[1], slice) for test in tests):
+        read = np.unique(np.concatenate([[0], *(test[1] for test in tests)])).astype(np.intp)
+        X, tests = X.select(read), [(w, np.searchsorted(read, u), c, i) for w, u, c, i in tests]
+    row_bytes = X.row_bytes() + 8 * max(2 * c.shape[2] + 3 * i.size for _, _, c, i in tests)
     blocks = (
-        data.X.blocks(max(settings().memory // 8 // row_bytes, 1))
-        if matrix is None
-        else [(0, matrix)]
+        X.blocks(max(settings().memory // 8 // row_bytes, 1)) if matrix is None else [(0, matrix)]
     )
     for first, rows in blocks:
         for total, (weights, used, coefs, intercepts) in zip(sums, tests, strict=True):

@@ -32,8 +32,16 @@ class LinearRegression(LinearModel):
     n_passes_ : int
     """
 
-    def __init__(self, *, fit_intercept: bool = True) -> None:
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        missing: str = "error",
+        missing_value: float | None = None,
+    ) -> None:
         self.fit_intercept = fit_intercept
+        self.missing = missing
+        self.missing_value = missing_value
 
     @property
     def inference_(self) -> Inference | None:
@@ -65,11 +73,19 @@ class Ridge(LinearRegression):
     """
 
     def __init__(
-        self, alpha: float = 1.0, *, fit_intercept: bool = True, standardize: bool = False
+        self,
+        alpha: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        missing: str = "error",
+        missing_value: float | None = None,
     ) -> None:
         self.alpha = alpha
         self.fit_intercept = fit_intercept
         self.standardize = standardize
+        self.missing = missing
+        self.missing_value = missing_value
 
     def _penalty(self) -> tuple[float, bool]:
         return float(self.alpha), self.standardize

@@ -16,8 +16,10 @@ from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.designs import DenseDesign, Problem, SparseDesign
 from lowdim.linear_model.folds import Folds
 from lowdim.linear_model.holdout import holdout_errors, split_weights
+from lowdim.linear_model.slab_design import SlabDesign
 from lowdim.linear_model.subproblem import OVERWHELMING, OnGram, Options, Path
 from lowdim.linear_model.tall import Sample, Statistics, statistics_bytes
+from lowdim.passes.slabs import reads_best_in_slabs
 from lowdim.passes.sweep import require_memory
 from lowdim.passes.threads import Team
 from lowdim.sources.shard import Array
@@ -136,7 +138,8 @@ class WideRoute(Route):
     def __init__(self, data: Dataset, folds: Folds, options: Options, team: Team) -> None:
         self._data, self._folds, self.options = data, folds, options
         self.n_targets = data.n_targets
-        self._design = (DenseDesign if data.sparse is None else SparseDesign)(data, options, team)
+        dense = SlabDesign if reads_best_in_slabs(data.X) else DenseDesign
+        self._design = (dense if data.sparse is None else SparseDesign)(data, options, team)
         if not data.X.in_memory:
             require_memory(24 * data.p * data.n_targets, f"{data.n_targets} models of this width")
         room = settings().memory // working_set.problem_bytes(self._design) // 2

@@ -82,12 +82,16 @@ class RidgeCV(_SpectralModel):
         standardize: bool = False,
         cv: Any = None,
         rule: str = "min",
+        missing: str = "error",
+        missing_value: float | None = None,
     ) -> None:
         self.alphas = alphas
         self.fit_intercept = fit_intercept
         self.standardize = standardize
         self.cv = cv
         self.rule = rule
+        self.missing = missing
+        self.missing_value = missing_value
 
     def _check_params(self) -> None:
         super()._check_params()
@@ -167,6 +171,8 @@ class PCR(_SpectralModel):
         max_components: int | None = None,
         cv: Any = 5,
         rule: str = "min",
+        missing: str = "error",
+        missing_value: float | None = None,
     ) -> None:
         self.n_components = n_components
         self.fit_intercept = fit_intercept
@@ -174,6 +180,8 @@ class PCR(_SpectralModel):
         self.max_components = max_components
         self.cv = cv
         self.rule = rule
+        self.missing = missing
+        self.missing_value = missing_value
 
     def _check_params(self) -> None:
         super()._check_params()

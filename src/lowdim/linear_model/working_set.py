@@ -176,7 +176,7 @@ def solve_paths(
     if not design.data.X.in_memory:
         budget //= 2  # the rest is for blocks, stored solutions and what the allocator keeps
     stride = _STRIDE if design.data.X.in_memory else _FILE_STRIDE
-    stride = max(min(stride, budget // 4 // (16 * p * len(walks))), 1)
+    stride = max(min(stride, budget // 4 // (16 * max(p, design.data.n) * len(walks))), 1)
     memory = budget // 3 // len(walks)
     # The Gram matrix of this many columns costs about as much as the product that checks it.
     extra = int(

@@ -25,6 +25,12 @@ def precision_for(data: np.dtype[Any], out: Any, dtype: Any) -> np.dtype[Any]:
     return FLOAT64 if asked is not None and np.dtype(asked).itemsize > 4 else working_dtype(data)
 
 
+def precision_of(matrix: Array, wanted: np.dtype[Any]) -> np.dtype[Any]:
+    """float64 if the factors lie out of float32's range, though the results may not."""
+    in_range = wanted != FLOAT32 or 1e-30 < max(matrix.max(), -matrix.min()) < 1e30
+    return wanted if in_range else FLOAT64
+
+
 @functools.cache
 def _map_kernel(stored: np.dtype[Any], working: np.dtype[Any]) -> Any:
     real, rows = from_dtype(working), strided(kernel_dtype(stored))
@@ -61,9 +67,7 @@ class AffineMap:
 
     def __init__(self, centre: Array, matrix: Array, offset: Array, dtype: np.dtype[Any]) -> None:
         self.shape, self.result_dtype = matrix.shape, dtype
-        if dtype == FLOAT32 and not 1e-30 < max(matrix.max(), -matrix.min()) < 1e30:
-            dtype = FLOAT64  # the factors may lie out of range though the results do not
-        self.dtype = dtype
+        self.dtype = dtype = precision_of(matrix, dtype)
         with np.errstate(over="ignore", invalid="ignore"):  # shows up in the results
             self._shift, self._factor = _padded(centre, dtype), tiled(matrix, dtype)
             self._unshifted = centre - self._shift[: len(centre)]
@@ -78,7 +82,7 @@ class AffineMap:
         return self.__dict__ | {"_factor": matrix, "_idle_scratch": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = state | {"_factor": _tiled(state["_factor"], state["dtype"])}
+        self.__dict__ = state | {"_factor": tiled(state["_factor"], state["dtype"])}
 
     def apply(self, rows: Array, out: Array) -> bool:
         """Write the map of `rows` to the C-ordered `out`. False if it is not finite."""
@@ -139,6 +143,16 @@ class SparseAffineMap:
         cost = Cost(work, 0, int(row_bytes), self._matrix.nbytes, block_rows=4096, sparse=True)
         shape = len(source), width
         return map_source(source, self.apply, made, shape, cost, out, dtype, "transform", names)
+
+
+def copy_source(source: Source, shape: tuple[int, ...], out: Any, dtype: Any, names: Any) -> Any:
+    """Write float64 results that are ready to an output."""
+
+    def copy(rows: Array, result: Array) -> bool:
+        result[...] = rows
+        return bool(np.isfinite(result).all())
+
+    return map_source(source, copy, FLOAT64, shape, Cost(0), out, dtype, "write", names)
 
 
 def map_source(

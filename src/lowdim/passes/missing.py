@@ -63,13 +63,18 @@ def filled(source: Source, means: Array, code: float | None, exact: bool = False
     if code is None:
         return source
     dtype = np.dtype(np.float64) if exact else working_dtype(source.dtype)
-    return source.wrapped(lambda shard: _FilledShard(shard, source.spread(means), code, dtype))
+    stored = source.spread(means)
+    return source.wrapped(lambda shard: _FilledShard(shard, stored, code, dtype))
+
+
+def has_large_offsets(columns: Columns) -> bool:
+    """Whether float32 would round some means by a noticeable share of the spread."""
+    large = abs(columns.mean) * np.sqrt(columns.weights) > 1e3 * np.sqrt(columns.squares)
+    return bool((large & (columns.squares > 0)).any())
 
 
 def filled_with_means(source: Source, columns: Columns, code: float | None) -> Source:
-    # float32 would round such means by a noticeable share of the spread.
-    offset = (columns.mean**2 * columns.weights > 1e6 * columns.squares) & (columns.squares > 0)
-    return filled(source, columns.mean, code, exact=bool(offset.any()))
+    return filled(source, columns.mean, code, has_large_offsets(columns))
 
 
 class _FilledShard(Shard):
@@ -78,7 +83,7 @@ class _FilledShard(Shard):
         self.name, self.shape, self.path = inner.name, inner.shape, inner.path
         self.column_names, self.in_memory = inner.column_names, inner.in_memory
         self.column_major, self.slices_columns = inner.column_major, inner.slices_columns
-        self.sparse, self.seeks, self.reader_bytes = inner.sparse, inner.seeks, inner.reader_bytes
+        self.sparse, self.reader_bytes = inner.sparse, inner.reader_bytes
 
     def blocks(self, spans: Spans, columns: Any) -> Iterator[Array]:
         means = np.ascontiguousarray(self._means[columns])

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lowdim.passes.affine import FLOAT64, map_source
-from lowdim.passes.sweep import Cost
+from lowdim.passes.affine import FLOAT64, copy_source
 from lowdim.sources import Source, scan
 from lowdim.sources.outputs import make_output
 from lowdim.sources.shard import Array, working_dtype
@@ -32,9 +31,4 @@ def map_stream(
         if out is None:
             return np.fromfile(path).reshape(-1, width).astype(dtype, copy=False)
         rows = scan(path, dtype=FLOAT64, shape=(-1, width))
-        return map_source(rows, _copy, FLOAT64, rows.shape, Cost(0), out, dtype, "write", names)
-
-
-def _copy(rows: Array, result: Array) -> bool:
-    result[...] = rows
-    return True
+        return copy_source(rows, rows.shape, out, dtype, names)
