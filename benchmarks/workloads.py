@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.linalg
 import scipy.sparse
+import scipy.sparse.linalg
 
 
 def factor_blocks(n, p, dtype="float64", seed=0):
@@ -146,3 +147,33 @@ def genotypes(n, p, populations=12, fst=0.01, missing=0.02, out=None, seed=0):
         draw = (draw - np.float32(missing)) / np.float32(1 - missing)
         row[:] = (draw < share * (2 - share)).view(np.int8) + (draw < share**2) - 3 * (draw < 0)
     return X
+
+
+def random_sparse(n, p, density, decay=0.0, seed=0):
+    """CSR with uniform entries at random places, and column j scaled by j^-decay."""
+    X = scipy.sparse.random_array((n, p), density=density, format="csr", rng=seed)
+    X.data *= (X.indices + 1.0) ** -decay
+    return X
+
+
+def centred_operator(X):
+    mean = np.asarray(X.mean(axis=0)).ravel()
+    return scipy.sparse.linalg.LinearOperator(
+        X.shape,
+        lambda v: X @ v - mean @ v,
+        lambda u: X.T @ u - np.multiply.outer(mean, u.sum(axis=0)),
+        dtype=X.dtype,
+    )
+
+
+def leading_variances(X, k):
+    """In float64: by LAPACK on the smaller Gram matrix, or by ARPACK at full precision."""
+    if scipy.sparse.issparse(X):
+        operator = centred_operator(X.astype(np.float64))
+    else:
+        operator = X - X.mean(axis=0, dtype=np.float64)
+        if min(X.shape) <= 3000:
+            gram = operator @ operator.T if len(X) < X.shape[1] else operator.T @ operator
+            return scipy.linalg.eigvalsh(gram)[::-1][:k] / (len(X) - 1)
+    singular = scipy.sparse.linalg.svds(operator, k, return_singular_vectors=False, rng=0)
+    return np.sort(singular)[::-1] ** 2 / (X.shape[0] - 1)

@@ -25,8 +25,8 @@ from lowdim.sources.shard import Array
 
 
 def sketch_bytes(size: int, n_features: int) -> int:
-    """The old sketch and the new, the waiting rows twice, and the stack of both."""
-    return (8 * (7 * size + 2) + 2 * BYTES_A_COLUMN) * n_features + 40 * (2 * size + 1) ** 2
+    """The old sketch and the new, the waiting rows twice, the stack of both, and a block."""
+    return (8 * (8 * size + 2) + 2 * BYTES_A_COLUMN) * n_features + 40 * (2 * size + 1) ** 2
 
 
 class Sketch(NamedTuple):
@@ -51,7 +51,7 @@ class Sketch(NamedTuple):
 
     def added(self, source: Source, weights: Weights, code: float | None) -> Self:
         sketch, p = self, source.shape[1]
-        cost = Cost(0, row_bytes=20 * p, shared_bytes=sketch_bytes(self.size, p))
+        cost = Cost(0, shared_bytes=sketch_bytes(self.size, p))
         step = min(plan_sweep(source, cost, f"A sketch of {p:,} columns").block_rows, self.size)
         with progress(source, "sketch", len(source) > step) as advance, solver_threads(p):
             for first, rows in source.blocks(step):

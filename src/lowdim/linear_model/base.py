@@ -45,8 +45,8 @@ class LinearModel(Regressor):
     coef_: Array
     intercept_: Any
     fit_intercept: bool
-    missing: str
-    missing_value: float | None
+    missing = "error"
+    missing_value: float | None = None
     _means: Array | None = None  # what stands for missing values
     _prefers_exact = True  # whether ill-conditioning is this model's concern
     _statistics: Statistics | None = None

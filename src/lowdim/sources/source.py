@@ -17,7 +17,7 @@ from lowdim.sources.sparse import SparseShard
 
 _ALL = slice(None)
 SLAB_READ_BYTES = 2**22
-FILL_REMEDY = "PCA and the linear models can fill it, with missing='mean'."
+FILL_REMEDY = "PCA and the regressions fill it with missing='mean'; Source.map gets it as NaN."
 
 
 class Source:
