@@ -66,8 +66,10 @@ class Transformer(Estimator):
                     "input_features should have length equal to number of features "
                     f"({self.n_features_in_}), got {len(input_features)}"
                 )
-        prefix = type(self).__name__.lower()
-        return np.array([f"{prefix}{i}" for i in range(self._output_count())], dtype=object)
+        return np.array(self._output_names(self._output_count()), dtype=object)
+
+    def _output_names(self, count: int) -> list[str]:
+        return [f"{type(self).__name__.lower()}{i}" for i in range(count)]
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Have `transform` return arrays (`"default"`), or `"pandas"` or `"polars"` frames."""

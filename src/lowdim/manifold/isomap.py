@@ -95,7 +95,8 @@ class Isomap(Transformer):
         """Fit, then return a copy of `embedding_`. The options are those of `transform`."""
         source = as_source(X)
         shape = len(source), self._checked_sizes(source).n_components
-        output = make_output(out, shape, dtype, working_dtype(source.dtype), source)
+        names = self._output_names(shape[1])
+        output = make_output(out, shape, dtype, working_dtype(source.dtype), source, names)
         fitted = copy.copy(self).fit(source)
         if not _fits(fitted._coordinates, 1.0, output.dtype):
             blame_block(source, 0, source.read(0, len(source)))
@@ -118,7 +119,8 @@ class Isomap(Transformer):
             return lazily(self.transform, X, dtype=dtype)
         source = self._match_source(X)
         chart, shape = self._chart, (len(source), self._output_count())
-        output = make_output(out, shape, dtype, working_dtype(source.dtype), source)
+        names = self._output_names(shape[1])
+        output = make_output(out, shape, dtype, working_dtype(source.dtype), source, names)
         if output.is_new and not source.in_memory:
             require_memory(
                 shape[0] * shape[1] * output.dtype.itemsize,

@@ -31,6 +31,7 @@ Blocks = Iterator[tuple[int, Array]]
 
 # Work is counted in multiply-adds; moving one element costs about as much as this many.
 _ELEMENT_WORK = 32
+_DECODE_WORK = 300  # of one element of a compressed format
 _THREAD_WORK = 2e7  # less does not repay starting a thread
 _BLOCK_WORK = 4e9  # short enough for Ctrl-C and the progress bar
 _READ_BYTES = 2**19  # a read of this size is still in cache when it is used
@@ -94,6 +95,8 @@ def plan_sweep(source: Source, cost: Cost, job: str, remedy: str = "") -> Plan:
     lanes = max(min(int(rows * row_work / _THREAD_WORK), available // smallest_lane, rows), 1)
     if lanes > 1:
         lanes = min(lanes, current.thread_count())
+        if row_work < _DECODE_WORK * width:
+            lanes = min(lanes, sum(shard.most_readers() for shard in source.shards))
 
     stretches = _stretch_count(rows * width * source.dtype.itemsize, rows * row_work, cost)
     stretches, rounds = max(min(stretches, rows), 1), 1

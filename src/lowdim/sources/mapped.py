@@ -46,8 +46,11 @@ class FunctionShard(Shard):
         mapped.inner, mapped.name, mapped.path = shard, f"{shard.name} (mapped)", shard.path
         mapped.shape = shard.shape[0], self.shape[1]
         mapped.in_memory, mapped.column_major = shard.in_memory, shard.column_major
-        mapped.reader_bytes = shard.reader_bytes
         return mapped
+
+    @property
+    def reader_bytes(self) -> int:  # type: ignore[override]
+        return self.inner.reader_bytes  # which may follow the budget in force
 
     def _results(self, spans: Spans) -> Iterator[Any]:
         read = self.inner.sparse_blocks if self.inner.sparse else self.inner.blocks

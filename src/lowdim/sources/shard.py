@@ -56,6 +56,10 @@ class Shard(abc.ABC):
         """Where a reader that starts at `row` has to start decoding."""
         return row
 
+    def most_readers(self) -> int:
+        """How many threads can read stretches of it, each at no more than its share of the cost."""
+        return self.shape[0]
+
     def labels(self) -> Iterator[Any]:
         """Yield the label columns of all rows, in order, as Arrow record batches."""
         raise NotImplementedError

@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lowdim._config import settings
 from lowdim.sources.formats import Options
 from lowdim.sources.formats.pieces import piece_bytes
 from lowdim.sources.formats.tables import Batches, TableShard
@@ -65,8 +67,18 @@ class ParquetShard(TableShard):
         rows = self._batch_rows(len(fields))
         if self._is_list and fields == self._fields:
             rows = self._batch_rows(4 * self.shape[1])  # each value has two levels beside it
+        threads = self._shares_columns()
         with self._reader() as reader:
-            yield lambda group: reader.iter_batches(rows, [group], leaves, use_threads=False)
+            yield lambda group: reader.iter_batches(rows, [group], leaves, use_threads=threads)
+
+    def _shares_columns(self) -> bool:
+        """Whether Arrow's threads decode the columns, for lack of a row group for each of ours."""
+        threads = settings().thread_count()
+        return not self._is_list and len(self._starts) - 1 < threads and pa.cpu_count() <= threads
+
+    def most_readers(self) -> int:
+        # One that starts within a row group must decode the rows before.
+        return len(self._starts) - 1 if self._shares_columns() else super().most_readers()
 
     def _decoding_bytes(self, width: int) -> int:
         if self._is_list:

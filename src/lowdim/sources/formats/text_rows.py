@@ -26,6 +26,7 @@ _VECTOR_ROWS = 2048  # DuckDB makes this many at a time
 _BATCH_CELLS = 2**18
 _THREAD_BYTES = 48 * 2**20  # the buffers of one of DuckDB's threads
 _CELL_BYTES = 128  # for each cell of a vector, in DuckDB, in Arrow and as a number
+_COLUMN_BYTES = 26 * 2**10  # however few the rows
 _ENCODING_REMEDY = "pass encoding='cp1252', 'utf-16' or whichever it has"
 
 
@@ -90,6 +91,7 @@ class Text:
         is_short = len(sizes) < _VECTOR_ROWS
         size = sum(sizes) if is_short else self._path.stat().st_size * (1 + 9 * self._is_packed)
         needed = min(_THREAD_BYTES, 16 * size) + len(sizes) * width * _CELL_BYTES
+        needed = max(needed, width * _COLUMN_BYTES)
         if needed > settings().memory:
             amount = format_bytes(needed)
             raise MemoryError(
@@ -163,7 +165,7 @@ class Dialect(NamedTuple):
 
 def find_dialect(text: Text, options: Options) -> Dialect:
     with text.lines("replace") as lines:
-        marks = sum(map("".join(itertools.islice(lines, 1)).count, ",;\t|"))
+        marks = max(map("".join(itertools.islice(lines, 1)).count, ",;\t|"))
     text.plan(marks + 1)  # the sniffer too holds a vector of each column
     arguments: dict[str, Any] = {"all_varchar": True, "sample_size": _VECTOR_ROWS}
     if options.delimiter is not None:

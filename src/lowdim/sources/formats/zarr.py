@@ -31,7 +31,10 @@ class ZarrTree(Tree):
 
     def _open(self, key: str) -> Any:
         store = zarr.storage.LocalStore(self.path, read_only=True)
-        return zarr.open(store, mode="r", path=key)
+        try:
+            return zarr.open_array(store, mode="r", path=key)
+        except (FileNotFoundError, ValueError):  # a group, whose summary of its arrays may be stale
+            return zarr.open_group(store, mode="r", path=key, use_consolidated=False)
 
     def root(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext(self._open(""))
