@@ -47,6 +47,7 @@ nav:
       - command-line.md
       - files.md
       - formats.md
+      - scale.md
       - pca.md
       - streaming.md
       - regression.md

@@ -92,6 +92,10 @@ def test_each_kind_of_input_resumes(saves, interrupt, form):
     check_resume(saves, interrupt, lambda **options: answer(TALL[0], make(), None, **options))
 
 
+def test_a_path_resumes(saves, interrupt):
+    check_resume(saves, interrupt, lambda **options: lowdim.lasso_path("x.npy", Y, **options)[1])
+
+
 def test_rounds_give_the_right_answer_on_several_threads(monkeypatch):
     monkeypatch.setattr(sweep, "_THREAD_WORK", 1)
     with lowdim.config(threads=4):

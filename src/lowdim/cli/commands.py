@@ -39,7 +39,15 @@ def pca(args: Namespace) -> Summary:
     options = "n_components", "standardize", "whiten", "solver", "tol", "random_state", *_MISSING
     model, paths = build(lowdim.PCA, args, options), input_paths(args)
     if is_model(paths[0]):
-        needs_rows = *_OF_DATA, *_MISSING, "scores", "sample_weight", "color", "checkpoint"
+        needs_rows = (
+            *_OF_DATA,
+            *_MISSING,
+            "scores",
+            "sample_weight",
+            "color",
+            "checkpoint",
+            "scheduler",
+        )
         refuse(args, needs_rows, "to a saved covariance, which holds no rows")
         data, outputs = None, Outputs(args, paths)
         choose_panels(args, model, has_rows=False)

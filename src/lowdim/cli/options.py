@@ -133,7 +133,7 @@ def add_picture(parser: Parser, panels: str, has_rows: bool = False) -> None:
         add("--color", metavar="COLUMN|FILE", help="colour the scores by a column or an .npy file")
 
 
-def add_general(parser: Parser, has_data: bool = True, resumes: bool = False) -> None:
+def add_general(parser: Parser, has_data: bool = True, folds: bool = False) -> None:
     group = parser.add_argument_group("general")
     switch(group, "--json", "print JSON in place of text")
     if has_data:
@@ -143,8 +143,9 @@ def add_general(parser: Parser, has_data: bool = True, resumes: bool = False) ->
         add("--memory", metavar="SIZE", help="the memory budget (default: 512MiB)")
         add("--threads", type=int, metavar="N", help="default: every CPU")
         add("--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal")
-        add("--scheduler", metavar="ADDRESS", help="have this Dask cluster's workers read the data")
-    if resumes:
+    if folds:
+        help = "have the workers of this Dask cluster read the data for the fit"
+        group.add_argument("--scheduler", metavar="ADDRESS", help=help)
         help = "keep the fit's progress in this folder, and resume from it"
         group.add_argument("--checkpoint", metavar="PATH", help=help)
     switch(group, "--traceback", "show where an error arose")

@@ -49,8 +49,8 @@ def make_parser() -> Parser:
             name, help=summary, description=summary, epilog=_examples(examples), **style
         )
         add_arguments(sub)
-        resumes = name in ("pca", "covariance", "regress", "select")
-        options.add_general(sub, has_data=name != "warmup", resumes=resumes)
+        folds = name in ("pca", "covariance", "regress", "select")
+        options.add_general(sub, has_data=name != "warmup", folds=folds)
         needed = [action.metavar for action in sub._actions if not action.option_strings]
         sub.usage = f"lowdim {name} {' '.join(map(str, needed))} [options]".replace("IN", "IN...")
         flags = {act.dest: act.option_strings[0] for act in sub._actions if act.option_strings}

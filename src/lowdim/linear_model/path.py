@@ -17,9 +17,13 @@ from lowdim.linear_model.routes import (
     warn_if_unconverged,
 )
 from lowdim.linear_model.tall import gather_statistics
+from lowdim.passes.checkpoint import checkpointing
 from lowdim.passes.sweep import require_memory
 from lowdim.passes.threads import Team
+from lowdim.sources.outputs import StrPath
 from lowdim.sources.shard import Array
+
+_NOT_PARAMS = "X", "y", "sample_weight", "checkpoint"
 
 
 def enet_path(
@@ -36,6 +40,7 @@ def enet_path(
     coef_init: Any = None,
     tol: float = 1e-7,
     max_iter: int = 10_000,
+    checkpoint: StrPath | None = None,
 ) -> tuple[Array, Array, Array]:
     """The elastic net at many penalties. Like scikit-learn's, it fits no intercept.
 
@@ -53,6 +58,10 @@ def enet_path(
     coefs : ndarray of shape (n_features, n_alphas)
     dual_gaps : ndarray of shape (n_alphas,)
     """
+    if checkpoint is not None:
+        params = {name: value for name, value in locals().items() if name not in _NOT_PARAMS}
+        with checkpointing(checkpoint, "enet_path", params):
+            return enet_path(X, y, sample_weight=sample_weight, **params)
     check_params(
         {"standardize": standardize, "positive": positive, "tol": tol, "max_iter": max_iter}
     )

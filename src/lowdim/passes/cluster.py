@@ -28,7 +28,7 @@ from lowdim.sources.dask_shards import DaskShard, Window, holding
 from lowdim.sources.shard import Shard
 from lowdim.sources.source import _stored
 
-FEWEST_TASKS, MOST_TASKS = 12, 4096
+FEWEST_TASKS, MOST_TASKS = 12, 16_384
 # A round's result goes to the caller, so that a checkpoint can keep it and no worker can lose it.
 _MOST_ROUNDS, _SHORTEST_ROUND = 64, 16
 # A job of this size travels inside each task, which leaves the scheduler free to place the task.
