@@ -158,3 +158,11 @@ def test_lists_in_a_batch_larger_than_the_budget(tmp_path, compression):
     assert source.shards[0]._lists_at
     with lowdim.config(memory=2**16):
         assert_reads(source, X[3:])
+
+
+def test_isomap_matches_and_names_columns(tmp_path):
+    frame = pd.DataFrame(X, columns=NAMES)
+    isomap = lowdim.Isomap().fit(frame)
+    written = lowdim.scan(isomap.transform(frame[NAMES[::-1]], out=tmp_path / "z.parquet"))
+    assert written.column_names == ["isomap0", "isomap1"]
+    assert_array_equal(rows_of(written), isomap.transform(frame))
