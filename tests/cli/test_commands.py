@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from bed_reader import to_bed
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lowdim
@@ -51,6 +52,21 @@ def test_merged_covariances_give_the_pca_of_all_rows(X, run):
     assert_allclose(np.load("c.npy"), covariance(X), atol=1e-10)
     assert_allclose(np.load("r.npy"), np.corrcoef(X.T), atol=1e-10)
     assert_allclose(run("pca all.npz -k 3 --json")["explained_variance"], svd_pca(X)[0][:3])
+
+
+def test_missing_genotypes(run, fail):
+    calls = np.random.default_rng(0).integers(-1, 3, (60, 8))
+    gaps = np.where(calls < 0, np.nan, calls)
+    filled = np.where(calls < 0, np.nanmean(gaps, axis=0), calls)
+    to_bed("g.bed", gaps)
+    np.save("g.npy", calls)
+    np.save("y.npy", y := filled[:, 0] - filled[:, 1])
+    assert run("info g.bed --stats --json")["missing"] == (calls < 0).sum(axis=0).tolist()
+    assert "--missing mean" in fail("pca g.bed")
+    for data in ("g.bed --missing mean", "g.npy --missing mean --missing-value -1"):
+        assert_allclose(run(f"pca {data} --json")["explained_variance"], svd_pca(filled)[0], 1e-5)
+        run(f"regress {data} -y y.npy --predictions p.npy --force")
+        assert_allclose(np.load("p.npy"), y, atol=1e-5)
 
 
 def test_a_weighted_pca_is_that_of_repeated_rows(X, run):

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from bed_reader import to_bed
 from matplotlib.colors import to_rgb
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -112,3 +113,12 @@ def test_columns_are_matched_by_name(ax):
 def test_bad_options(ax, options, message):
     with pytest.raises(ValueError, match=message):
         plot.scores(X, ax=ax, **options)
+
+
+def test_missing_genotypes_are_drawn_as_the_model_fills_them(ax, tmp_path):
+    calls = np.random.default_rng(0).choice([0, 1, 2, np.nan], (60, 8))
+    to_bed(path := tmp_path / "g.bed", calls)
+    pca = lowdim.PCA(2, missing="mean").fit(path)
+    drawn = plot.scores(pca, path, ax=ax).collections[0].get_offsets()
+    assert_allclose(drawn, pca.transform(calls), atol=1e-5)
+    assert_allclose(plot.reconstruction(pca, path, ax=ax).lines[0].get_ydata(), calls[0])

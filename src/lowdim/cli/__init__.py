@@ -88,6 +88,9 @@ def _explain(error: Exception, flags: dict[str, str]) -> None:
     if isinstance(error, OSError) and error.strerror and error.filename:
         message = f"{error.strerror}: {error.filename}"
     _say(f"lowdim: {message}")
+    if "missing" in flags and message.startswith(("found NaN", "found a missing value")):
+        _say("--missing mean fills gaps in the features with their columns' means.")
+        return
     named = re.findall(r"(?<![\w-])(?:(\w+)=|(\w+_\w+)|with (key)\b)", message)
     words = dict.fromkeys("".join(groups) for groups in named)
     said = re.findall(r"--[\w-]+", message)

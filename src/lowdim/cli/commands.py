@@ -32,7 +32,7 @@ def info(args: Namespace) -> Summary:
         refuse(args, [*_OF_DATA, "stats"], "to a saved model")
         return Outputs(args, paths).finish(lowdim.load(paths[0]), None)
     refuse(args, ["plot", "panels"], "to data; 'lowdim pca --plot' draws it")
-    return describe(Data(args).source, args.stats, args.max_rows)
+    return describe(Data(args).source.admitting_missing(), args.stats, args.max_rows)
 
 
 def pca(args: Namespace) -> Summary:
@@ -54,21 +54,11 @@ def pca(args: Namespace) -> Summary:
         pooled = _pooled(args)
         model = lowdim.PCA.from_covariance(pooled, **model.get_params())
         outputs.save(model, pooled._picked)
-    elif args.sample_weight:
-        refuse(args, _MISSING, "with --weights")
-        data = Data(args)
-        outputs = Outputs(args, data.paths)
-        choose_panels(args, model, has_rows=True)
-        stream = lowdim.StreamingCovariance().fit(
-            data.source, checkpoint=args.checkpoint, **data.fit_options
-        )
-        model = lowdim.PCA.from_covariance(stream, **model.get_params())
-        outputs.save(model, data.picked)
     else:
         data = Data(args)
         outputs = _fit(args, model, data)
-    if data and args.scores:
-        model.transform(data.source, **outputs.options("scores"))
+        if args.scores:
+            model.transform(data.source, **outputs.options("scores"))
     if args.loadings:
         outputs.write("loadings", model.components_, feature_names(model))
     return outputs.finish(model, data)

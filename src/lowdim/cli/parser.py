@@ -78,7 +78,7 @@ def _pca(parser: Parser) -> None:
     switch(parser, "--whiten", "give the scores unit variance")
     options.add_missing(parser)
     options.add_weights(parser)
-    parser.add_argument("--solver", help="such as covariance, lanczos or gram (default: auto)")
+    parser.add_argument("--solver", help="such as lanczos, gram or sketch (default: auto)")
     parser.add_argument("--tol", type=float, help="the relative error allowed in each variance")
     options.add_seed(parser, "for the solvers that start at random")
     options.add_writing(

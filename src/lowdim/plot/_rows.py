@@ -26,7 +26,7 @@ class Plane:
         self._model = None if X is None else model
         if X is not None:
             require(model, "transform", "a model that transforms X")
-            self._source = model._match_source(X)
+            self._source = rows_for(model, X)
             self._width = len(model.get_feature_names_out())
         else:
             if isinstance(model, Model):
@@ -66,6 +66,14 @@ class Plane:
 
         cost = Cost(p * k, row_bytes=8 * (p + 2 * k), shared_bytes=16 * p * k, block_rows=4096)
         return map_source(self._source, apply, FLOAT64, (self.n, 2), cost, out, None, "scores")
+
+
+def rows_for(model: Any, X: Any) -> Source:
+    """Bare blocks do not say what a format's missing code is, so it becomes NaN."""
+    source = model._match_source(X)
+    if source.missing_code is not None and getattr(model, "missing", None) == "mean":
+        return source.map(lambda rows: rows)
+    return source
 
 
 def read_rows(pca: Any, source: Source, rows: list[int]) -> tuple[Array, Array]:

@@ -18,7 +18,7 @@ from lowdim.plot._axes import (
     require,
     whole_ticks,
 )
-from lowdim.plot._rows import read_rows
+from lowdim.plot._rows import read_rows, rows_for
 from lowdim.sources.shard import Array
 
 _MOST_NAMES = 25  # that one axis has room for
@@ -95,7 +95,7 @@ def reconstruction(
         selves. Otherwise they are lines across the columns.
     """
     require(pca, "components_", "a PCA")
-    source, p = pca._match_source(X), pca.n_features_in_
+    source, p = rows_for(pca, X), pca.n_features_in_
     if shape is not None and (np.prod(shape) != p or len(shape) < 2 or shape[2:] not in [(), (3,)]):
         raise ValueError(
             f"shape must be (height, width) or (height, width, 3) with {p:,} entries, not {shape}"
