@@ -49,6 +49,7 @@ nav:
       - formats.md
       - scale.md
       - pca.md
+      - wide.md
       - streaming.md
       - regression.md
       - selection.md
