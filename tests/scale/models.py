@@ -9,6 +9,7 @@ X, Y = regression(6000, 12)
 X[:, 7] = X[:, 3] + 0.01 * X[:, 7]
 WEIGHTS = np.arange(len(X)) % 4.0
 WIDE_X, WIDE_Y = regression(60, 400)
+SLABS = np.asfortranarray(np.hstack([WIDE_X, regression(60, 700, seed=1)[0]]))
 
 TALL = [
     (lowdim.StreamingCovariance(halflife=2000), "covariance_"),
@@ -21,8 +22,9 @@ TALL = [
     (lowdim.CorrelationFilter(), "support_"),
 ]
 WIDE = [
-    (lowdim.PCA(4), "components_"),
-    (lowdim.RidgeCV(), "coef_"),
+    (lowdim.PCA(4, solver="gram"), "components_"),
+    (lowdim.PCA(2, solver="lanczos", tol=1e-11), "explained_variance_"),
+    (lowdim.RidgeCV(cv=3), "coef_"),
     (lowdim.LassoCV(cv=3, alphas=5, eps=0.1), "coef_"),
     (lowdim.SubsetSelector("forward", n_features=3), "coef_"),
     (lowdim.CorrelationFilter(0.6), "support_"),
@@ -35,4 +37,4 @@ def answer(case, X, y, **options):
 
 
 def name(case):
-    return type(case[0]).__name__
+    return f"{type(case[0]).__name__} {getattr(case[0], 'solver', '')}".strip()

@@ -145,7 +145,7 @@ def mutate_member(random, content):
 
 
 def read_data(name):
-    source = lowdim.scan(name)
+    source = lowdim.scan(name).admitting_missing()
     # A sparse matrix may rightly be very wide.
     blocks = source.blocks(4, sparse=source.is_sparse)
     assert sum(rows.shape[0] for _, rows in blocks) == len(source)

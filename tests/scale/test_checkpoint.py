@@ -15,7 +15,7 @@ import lowdim
 from lowdim.passes import checkpoint, sweep
 from lowdim.passes.fingerprint import Fingerprints
 from tests.reference import assert_covariance, covariance
-from tests.scale.models import TALL, WEIGHTS, WIDE, WIDE_X, WIDE_Y, X, Y, answer, name
+from tests.scale.models import SLABS, TALL, WEIGHTS, WIDE, WIDE_X, WIDE_Y, X, Y, answer, name
 
 pytestmark = pytest.mark.usefixtures("short_stretches")
 
@@ -71,8 +71,9 @@ def test_tall_fits_resume_to_the_same_bits(saves, interrupt, case):
     assert len(saves) > 3
 
 
-@pytest.mark.parametrize("case", [WIDE[0], *WIDE[3:]], ids=name)
-def test_wide_fits_resume_to_the_same_bits(saves, interrupt, case):
+@pytest.mark.parametrize("case", WIDE, ids=name)
+def test_wide_fits_resume_to_the_same_bits(saves, interrupt, monkeypatch, case):
+    monkeypatch.setattr("lowdim.decomposition.routes._is_worth_holding", lambda _: False)
     np.save("wide.npy", WIDE_X)
     check_resume(saves, interrupt, functools.partial(answer, case, "wide.npy", WIDE_Y))
 
@@ -90,6 +91,11 @@ def test_each_kind_of_input_resumes(saves, interrupt, form):
         "mapped": lambda: lowdim.scan("x.npy").map(lambda rows: rows * WEIGHTS[:12]),
     }.get(form, lambda: f"x.{form}")
     check_resume(saves, interrupt, lambda **options: answer(TALL[0], make(), None, **options))
+
+
+def test_passes_over_slabs_resume(saves, interrupt):
+    np.save("wide.npy", SLABS)
+    check_resume(saves, interrupt, functools.partial(answer, WIDE[3], "wide.npy", WIDE_Y))
 
 
 def test_a_path_resumes(saves, interrupt):

@@ -18,7 +18,7 @@ from lowdim._config import settings
 from lowdim.cli import main
 from lowdim.passes.sweep import Cost, fold, plan_sweep
 from tests.reference import sample, svd_pca, with_singular_values
-from tests.scale.models import TALL, WEIGHTS, WIDE, WIDE_X, WIDE_Y, X, Y, answer, name
+from tests.scale.models import SLABS, TALL, WEIGHTS, WIDE, WIDE_X, WIDE_Y, X, Y, answer, name
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -48,12 +48,19 @@ def test_tall_files_and_arrays(client, tmp_path, case):
         assert_allclose(answer(case, *lazy), expected, atol=1e-10)
 
 
-@pytest.mark.parametrize("case", [WIDE[0], WIDE[3]], ids=name)
+@pytest.mark.parametrize("case", WIDE, ids=name)
 def test_wide_files_and_arrays(client, tmp_path, case):
     expected = answer(case, WIDE_X, WIDE_Y)
     with lowdim.config(client=client):
         for data in (save_shards(tmp_path, WIDE_X), da.from_array(WIDE_X, (40, 250))):
             assert_allclose(answer(case, data, WIDE_Y), expected, atol=1e-8)
+
+
+def test_passes_over_slabs(client, tmp_path):
+    np.save(tmp_path / "x.npy", SLABS)
+    with lowdim.config(client=client):
+        found = answer(WIDE[3], tmp_path / "x.npy", WIDE_Y)
+    assert_allclose(found, answer(WIDE[3], SLABS, WIDE_Y), atol=1e-8)
 
 
 def test_the_default_client_serves_persisted_arrays_and_frames(client):

@@ -44,6 +44,24 @@ def test_wide_fits_equal_those_of_arrays(case):
     assert_allclose(answer(case, *lazy), answer(case, WIDE_X, WIDE_Y), atol=1e-8)
 
 
+def test_working_sets_that_are_kept_as_columns(monkeypatch):
+    monkeypatch.setattr("lowdim.linear_model.designs._gram_bytes", lambda size: 2**20 * size)
+    case = lowdim.ElasticNet(0.05, l1_ratio=0.02, tol=1e-10), "coef_"
+    found = answer(case, da.from_array(WIDE_X, (25, 400)), WIDE_Y)
+    assert_allclose(found, answer(case, WIDE_X, WIDE_Y), atol=1e-5)
+
+
+@pytest.mark.parametrize("solver", ["covariance", "gram", "lanczos", "sketch"])
+def test_some_columns_with_gaps_and_weights(solver):
+    rows, weights = WIDE_X.copy(), WEIGHTS[:60]
+    rows[::7, ::5] = np.nan
+    pca = lowdim.PCA(2, solver=solver, missing="mean", standardize=solver != "sketch")
+    for columns in (np.arange(3, 400, 2), np.arange(399, 0, -2)):
+        lazy = lowdim.scan(da.from_array(rows, (25, 150)), columns=columns)
+        found = pca.fit(lazy, sample_weight=da.from_array(weights, 40)).explained_variance_
+        assert_allclose(found, pca.fit(rows[:, columns], sample_weight=weights).explained_variance_)
+
+
 def cuts(total):
     edges = st.lists(st.integers(0, total), max_size=4)
     return edges.map(lambda e: tuple(np.diff([0, *sorted(e), total]).tolist()))

@@ -98,7 +98,7 @@ def test_every_format(upload, tmp_path):
     for name, chunks in [("plain.h5", None), ("chunked.h5", (100, 4))]:
         with h5py.File(tmp_path / name, "w") as file:
             file.create_dataset("x", data=X, chunks=chunks)
-    (tmp_path / "x.bed").write_bytes(b"\x6c\x1b\x01\xe4\x1b")
+    (tmp_path / "x.bed").write_bytes(b"\x6c\x1b\x01\xe0\x0b")
     names = os.listdir(tmp_path)
     (tmp_path / "x.fam").write_text("f i 0 0 0 0\n" * 4)
     (tmp_path / "x.bim").write_text("1 u 0 1 A C\n1 v 0 2 A C\n")

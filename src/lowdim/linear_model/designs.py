@@ -14,9 +14,15 @@ from lowdim._config import settings
 from lowdim.kernels import symmetric
 from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.subproblem import OnColumns, OnDenseColumns, OnGram, Options, Subproblem
-from lowdim.passes.sweep import blame_block, progress, require_memory, return_freed_memory
+from lowdim.passes.slabs import add_to, side_by_side
+from lowdim.passes.sweep import Blocks, blame_block, fold, plan_one_lane, require_memory
 from lowdim.passes.threads import Team
+from lowdim.sources import Source
 from lowdim.sources.shard import Array, pick
+
+Rows = Iterator[tuple[slice, Array]]
+Arrays = tuple[Array, ...]
+Merge = Callable[[Arrays, Arrays], Arrays]
 
 _CHUNK_ENTRIES = 2**16
 _THREAD_ENTRIES = 2**18
@@ -111,6 +117,10 @@ def _gram_bytes(size: int) -> int:
     return 16 * size * size
 
 
+def _added(earlier: Arrays, later: Arrays) -> Arrays:
+    return tuple(map(add_to, earlier, later))
+
+
 class DenseDesign(Design):
     """An array, or a file that is read once for each call."""
 
@@ -119,19 +129,28 @@ class DenseDesign(Design):
         self._kept = data.row_weights > 0
         self._needs_shift, self.row_cost = True, data.p
 
-    def _blocks(self, gathered: int = 0) -> Iterator[tuple[slice, Array]]:
-        """Blocks whose rows, with `gathered` float64 values each, fit a share of the budget."""
+    def _fold(self, gathered: int, lane: Callable[[Rows], Arrays], merge: Merge) -> Arrays:
+        """Over blocks whose rows, with `gathered` float64 values each, fit part of the budget."""
         X, copied = self.data.X, 8 * self.data.p * (not self._kept.all())
         row_bytes = X.row_bytes() + copied + 8 * gathered + 1
         require_memory(8 * row_bytes, f"A row of {self.data.p:,} columns")
         block_rows = min(settings().memory // 8 // row_bytes, max(2**27 // self.data.p, 1))
         self.data.n_passes += 1
-        return_freed_memory(X)
-        with progress(X, "pass", several_blocks=block_rows < len(X)) as advance:
-            for first, rows in X.blocks(block_rows):
+        return self._fold_over(X, block_rows, self._shift, lane, merge)
+
+    def _fold_over(
+        self, X: Source, block_rows: int, filler: Any, lane: Callable[[Rows], Arrays], merge: Merge
+    ) -> Arrays:
+        """`filler` takes the place of rows of weight 0."""
+        kept, is_whole = self._kept, self._kept.all()
+
+        def filled(blocks: Blocks) -> Rows:
+            for first, rows in blocks:
                 span = slice(first, first + len(rows))
-                yield span, np.where(self._kept[span, None], rows, self._shift) if copied else rows
-                advance(rows.nbytes)
+                yield span, rows if is_whole else np.where(kept[span, None], rows, filler)
+
+        plan = plan_one_lane(X, block_rows)
+        return fold(X, plan, lambda blocks: lane(filled(blocks)), merge, "pass")
 
     def _over_chunks(self, rows: Array, work: Callable[[slice, slice, Array], None]) -> None:
         """Call `work(rows, columns, shifted values)` on pieces that fit the cache."""
@@ -160,24 +179,28 @@ class DenseDesign(Design):
         kept = np.flatnonzero(self._kept)
         return kept[[0, len(kept) // 2, -1]]
 
-    def _shifted_sums(self, weights: Array, count: int) -> tuple[Array, Array]:
+    def _shifted_sums(self, weights: Array, count: int) -> Arrays:
         """Choose the shift. Returns `weights @ x` and `weights[:count] @ x**2` about it."""
         X = self.data.X
         self._shift = np.median([X.read(i, 1)[0] for i in self._typical_rows()], axis=0)
         self._shift[~np.isfinite(self._shift)], self._needs_shift = 0, True
-        linear, squares = np.zeros((len(weights), self.data.p)), np.zeros((count, self.data.p))
-        for span, block in self._blocks():
-            shares = weights[:, span]
 
-            def work(down: slice, across: slice, chunk: Array, shares: Array = shares) -> None:
-                linear[:, across] += shares[:, down] @ chunk
-                squares[:, across] += shares[:count, down] @ np.square(chunk, out=chunk)
+        def lane(blocks: Rows) -> Arrays:
+            linear, squares = np.zeros((len(weights), self.data.p)), np.zeros((count, self.data.p))
+            for span, block in blocks:
+                shares = weights[:, span]
 
-            with np.errstate(all="ignore"):
-                self._over_chunks(block, work)
-                if not np.isfinite(squares.sum() + linear[-1].sum()):
-                    blame_block(X, span.start, block)
-        return linear, squares
+                def work(down: slice, across: slice, chunk: Array, shares: Array = shares) -> None:
+                    linear[:, across] += shares[:, down] @ chunk
+                    squares[:, across] += shares[:count, down] @ np.square(chunk, out=chunk)
+
+                with np.errstate(all="ignore"):
+                    self._over_chunks(block, work)
+                    if not np.isfinite(squares.sum() + linear[-1].sum()):
+                        blame_block(X, span.start, block)
+            return linear, squares
+
+        return self._fold(0, lane, _added)
 
     def describe(self, problems: list[Problem]) -> None:
         count, even = len(problems), self._kept / self._kept.sum()
@@ -190,11 +213,11 @@ class DenseDesign(Design):
             (abs(self._shift) * (norms > 0) > 100 * norms).any()
         )
 
-    def _blocks_with(
-        self, wanted: list[Restriction], gathered: int
-    ) -> Iterator[tuple[slice, Array]]:
-        """As `_blocks`, but they need hold only the working sets, for `_pick`."""
-        return self._blocks(gathered)
+    def _fold_with(
+        self, wanted: list[Restriction], gathered: int, lane: Callable[[Rows], Arrays], merge: Merge
+    ) -> Arrays:
+        """As `_fold`, but the blocks need hold only the working sets, for `_pick`."""
+        return self._fold(gathered, lane, merge)
 
     def _pick(self, rows: Array, chosen: Array) -> Array:
         return pick(rows, chosen)
@@ -219,7 +242,7 @@ class DenseDesign(Design):
         self, wanted: list[Restriction], exact: list[bool], memory: int
     ) -> list[Subproblem]:
         n = self.data.n
-        stores = []
+        on_grams = []
         for (_, chosen), insist in zip(wanted, exact, strict=True):
             size = len(chosen)
             on_gram = _gram_bytes(size) <= memory and (insist or size <= max(4 * n, 2500))
@@ -228,34 +251,55 @@ class DenseDesign(Design):
                 require_memory(
                     needed, f"A model on {size:,} columns", "Larger penalties need less. "
                 )
-            stores.append((on_gram, np.empty((size, size if on_gram else n))))
-        self._gathered: list[Array] = []
-        for span, rows in self._blocks_with(wanted, sum(len(chosen) for _, chosen in wanted)):
-            for (problem, chosen), (on_gram, store) in zip(wanted, stores, strict=True):
-                values = self._gather(rows, span, problem, chosen)
-                if on_gram:
-                    self._add_gram(store, values, span.start == 0)
-                else:
-                    store[:, span] = values.T
-                if len(rows) == n:
-                    self._gathered.append(values)
+            on_grams.append(on_gram)
+
+        def lane(blocks: Rows) -> Arrays:
+            """Each problem's Gram matrix or columns; then its values, if one block had them all."""
+            sizes = [len(chosen) for _, chosen in wanted]
+            stores = [np.empty((k, k if on else n)) for k, on in zip(sizes, on_grams, strict=True)]
+            whole, spans = [], []
+            for span, rows in blocks:
+                spans.append(span)
+                for (problem, chosen), on_gram, store in zip(wanted, on_grams, stores, strict=True):
+                    values = self._gather(rows, span, problem, chosen)
+                    if on_gram:
+                        self._add_gram(store, values, len(spans) == 1)
+                    else:
+                        store[:, span] = values.T
+                    if len(rows) == n:
+                        whole.append(values)
+            seen = slice(spans[0].start, spans[-1].stop)
+            return *(
+                s if on else s[:, seen] for s, on in zip(stores, on_grams, strict=True)
+            ), *whole
+
+        def merge(earlier: Arrays, later: Arrays) -> Arrays:
+            pairs = zip(on_grams, earlier, later, strict=True)
+            return tuple((add_to if on_gram else side_by_side)(a, b) for on_gram, a, b in pairs)
+
+        self._gathered: Arrays = ()
+        found = self._fold_with(wanted, sum(len(chosen) for _, chosen in wanted), lane, merge)
+        stores, self._gathered = found[: len(wanted)], found[len(wanted) :]
         subproblems: list[Subproblem] = []
-        for (problem, chosen), (on_gram, store) in zip(wanted, stores, strict=True):
+        for (problem, chosen), on_gram, store in zip(wanted, on_grams, stores, strict=True):
             columns = problem.columns.take(chosen, axis=1)
             if on_gram:
                 subproblems.append(
                     OnGram(store, problem.gradient[chosen], problem.y_squared, columns)
                 )
             else:
-                subproblems.append(OnDenseColumns(store, problem.y, columns))
+                subproblems.append(OnDenseColumns(np.ascontiguousarray(store), problem.y, columns))
         return subproblems
 
+    def _residual_values(self, wanted: list[Restriction], total: int) -> int:
+        """How many numbers `_residuals` holds for each row."""
+        return 2 * total + (not self._gathered) * max(len(chosen) for _, chosen in wanted)
+
     def _residuals(
-        self, wanted: list[Restriction], coefs: list[Array], squares: Array
+        self, blocks: Rows, wanted: list[Restriction], coefs: list[Array], squares: Array
     ) -> Iterator[tuple[slice, Array, Array]]:
         """Yield each block with its weighted residuals, and add their squares to `squares`."""
-        gathered = 2 * len(squares) + (not self._gathered) * max(len(c) for _, c in wanted)
-        for span, rows in self._blocks_with(wanted, gathered):
+        for span, rows in blocks:
             parts = []
             for k, ((problem, chosen), coef) in enumerate(zip(wanted, coefs, strict=True)):
                 if self._gathered:
@@ -274,13 +318,18 @@ class DenseDesign(Design):
 
     def gradients(self, wanted: list[Restriction], coefs: list[Array]) -> tuple[Array, Array]:
         total = sum(map(len, coefs))
-        gradients, squares = np.zeros((total, self.data.p)), np.zeros(total)
-        for _, rows, weighted in self._residuals(wanted, coefs, squares):
 
-            def work(down: slice, across: slice, chunk: Array, weighted: Array = weighted) -> None:
-                gradients[:, across] += weighted[:, down] @ chunk
+        def lane(blocks: Rows) -> Arrays:
+            gradients, squares = np.zeros((total, self.data.p)), np.zeros(total)
+            for _, rows, weighted in self._residuals(blocks, wanted, coefs, squares):
 
-            self._over_chunks(rows, work)
+                def work(down: slice, across: slice, chunk: Array, left: Array = weighted) -> None:
+                    gradients[:, across] += left[:, down] @ chunk
+
+                self._over_chunks(rows, work)
+            return gradients, squares
+
+        gradients, squares = self._fold(self._residual_values(wanted, total), lane, _added)
         return gradients, squares
 
 

@@ -18,6 +18,7 @@ import numpy as np
 
 from lowdim import __version__
 from lowdim._config import format_bytes, settings
+from lowdim.passes.cluster import turned_from
 from lowdim.passes.fingerprint import Fingerprints
 from lowdim.sources import Source
 from lowdim.sources.files import read_arrays
@@ -116,7 +117,8 @@ class Checkpoint:
     def _begin(self, source: Source, work: Any) -> None:
         check_output_path(self.folder, source.paths, is_folder=True)
         # A few rows tell of changes that names and dates do not.
-        sample = [self._prints.of(np.array(rows)) for _, rows in source.sample(1, _SAMPLE_ROWS)]
+        blocks = (turned_from(source) or source).sample(1, _SAMPLE_ROWS)
+        sample = [self._prints.of(np.array(rows)) for _, rows in blocks]
         stored, asked = self._prints.of((source.shards, sample)), self._prints.of((source, work))
         self._facts["the input, or a function mapped over it,"] = stored
         self._facts["y, the weights, the columns, the folds or a random start"] = asked

@@ -75,13 +75,13 @@ def _storage(source: Source) -> Iterator[Shard]:
         yield from _storage(shard.source) if hasattr(shard, "source") else [shard]
 
 
-def _turned(source: Source) -> Source | None:
+def turned_from(source: Source) -> Source | None:
     """The source whose columns are the rows of this one, if there is one."""
     return getattr(source.shards[0], "source", None)
 
 
 def _feeds(source: Source) -> list[Feed]:
-    if (real := _turned(source)) is not None:
+    if (real := turned_from(source)) is not None:
         numbers = np.asarray(real._numbers)
         if not all(shard.slices_columns for shard in real.shards) or (np.diff(numbers) < 0).any():
             return []
@@ -151,7 +151,7 @@ def run_rounds(
     from dask.task_spec import Task, TaskRef
 
     reached = [source]
-    if _turned(source) is None:
+    if turned_from(source) is None:
         reached += [other for other in _sources_in(job.run, set()) if len(other) == len(source)]
     feeds = {(f.array.name, f.bands[0].rows.start): f for s in reached for f in _feeds(s)}.values()
     graph: dict[Any, Any] = {}

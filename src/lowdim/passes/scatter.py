@@ -8,6 +8,7 @@ from numba import from_dtype, typeof, types
 
 from lowdim.kernels import scatter_product as kernels
 from lowdim.kernels._compile import compile_for, strided
+from lowdim.kernels._cpu import VECTOR_BYTES
 from lowdim.kernels.tiles import aligned_zeros, kernel_dtype
 from lowdim.passes.affine import tiled
 from lowdim.passes.columns import Columns, is_column_major, with_contiguous_rows
@@ -51,10 +52,10 @@ class DenseProduct:
     """`sums` grows to (M' F M V)', as blocks of M are added."""
 
     def __init__(self, packed: Array, count: int) -> None:
-        # A copy that came from another process has lost its layout.
-        is_tile = packed.strides[0] <= packed.strides[1]
+        # A copy that came from another process has lost its layout, and may be for another CPU.
+        is_tile = packed.strides[0] <= packed.strides[1] and packed[0, 0].nbytes == VECTOR_BYTES
         self._packed = packed if is_tile else tiled(packed.reshape(len(packed), -1), packed.dtype)
-        self._scratch = tuple(kernels.new_scratch(packed[0].size, packed.dtype))
+        self._scratch = tuple(kernels.new_scratch(self._packed[0].size, packed.dtype))
         self.sums = np.zeros((count, len(packed)))
 
     def add(self, rows: Array, how: Centring, factors: Array) -> None:

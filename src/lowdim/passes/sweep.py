@@ -124,6 +124,12 @@ def plan_sweep(source: Source, cost: Cost, job: str, remedy: str = "") -> Plan:
     return Plan(lanes, max(min(block_rows, -(-rows // lanes)), 1), cost.sparse, stretches, rounds)
 
 
+def plan_one_lane(source: Source, block_rows: int) -> Plan:
+    """For a fold whose lane shares each block among threads of its own."""
+    size = source.entries() * source.dtype.itemsize
+    return Plan(1, block_rows, stretches=math.ceil(size / _STRETCH_BYTES))
+
+
 def _stretch_count(size: float, work: float, cost: Cost) -> int:
     wanted = max(size / _STRETCH_BYTES, work / _STRETCH_WORK)
     return math.ceil(min(wanted, work / (_WORK_A_RESULT_BYTE * cost.lane_bytes + 1)))

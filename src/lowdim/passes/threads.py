@@ -46,6 +46,10 @@ class Team:
         self._threads: list[threading.Thread] = []
         self._inboxes: list[queue.SimpleQueue[Callable[[], None] | None]] = []
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Threads stay in their process."""
+        return Team, (self._hold_blas,)
+
     def __enter__(self) -> Self:
         if self._hold_blas:
             self._blas.enter_context(blas_threads(1))

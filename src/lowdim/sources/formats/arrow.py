@@ -42,7 +42,8 @@ class ArrowShard(TableShard):
                 reader = self._reader(file, [])
         rows = [count for count, _ in batches]
         self._longest, self._has_nulls = max(rows, default=0), any(nulls for _, nulls in batches)
-        self._describe(reader.schema, [sum(rows)] if self._is_stream else rows, options)
+        with self._reading():  # names are decoded only now
+            self._describe(reader.schema, [sum(rows)] if self._is_stream else rows, options)
         self.slices_columns &= not self._is_stream
         self._lists_at: list[Any] = []
         if self._is_list:
