@@ -21,6 +21,7 @@ from lowdim.decomposition.spectrum import (
     solve,
 )
 from lowdim.kernels.moments import uncentre
+from lowdim.kernels.spectrum import are_within
 from lowdim.kernels.tiled_moments import single_error
 from lowdim.linalg import ConvergenceWarning
 from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap, working_dtype
@@ -28,6 +29,7 @@ from lowdim.passes.moments import (
     Method,
     fold_blocks,
     gather_moments,
+    instant_moments,
     is_thinly_filled,
     moments_bytes,
     plan_moments,
@@ -118,11 +120,20 @@ def fit_moments(rows: Rows, request: Request) -> Fit:
 
 def is_accurate(spectrum: Spectrum, request: Request, strict: bool) -> bool:
     """Whether each variance is within `tol` or, unless `strict`, as good as an SVD makes it."""
-    variances, slack = spectrum.variances, max(8, np.sqrt(len(spectrum.mean)))
-    allowed = request.tol * variances
-    if not strict and (spectrum.errors > allowed).any():
-        allowed = request.allowed_errors(variances, variances[0], slack)
-    return bool((spectrum.errors <= allowed).all())
+    variances, slack = spectrum.variances, max(8, len(spectrum.mean) ** 0.5)
+    if are_within(spectrum.errors, variances, request.tol):
+        return True
+    allowed = request.allowed_errors(variances, variances[0], slack)
+    return not strict and bool((spectrum.errors <= allowed).all())
+
+
+def fit_instantly(X: Array, request: Request) -> Fit | None:
+    """For an array that `is_instant`. None if it needs the checks or the passes of a full fit."""
+    if (moments := instant_moments(X)) is None:
+        return None
+    with solver_threads(X.shape[1]):
+        spectrum = solve(moments, request)
+    return Fit(moments, spectrum, 1) if is_accurate(spectrum, request, strict=False) else None
 
 
 def _choose_level(rows: Rows, request: Request) -> tuple[bool, _Basis | None]:

@@ -10,7 +10,7 @@ from lowdim._accumulator import Accumulator, as_rows, weighted_parts
 from lowdim._model import not_fitted, saved_array
 from lowdim._sklearn import Transformer
 from lowdim.covariance import StreamingCovariance
-from lowdim.decomposition.moments_route import is_accurate
+from lowdim.decomposition.moments_route import fit_instantly, is_accurate
 from lowdim.decomposition.request import Request, make_request
 from lowdim.decomposition.routes import fit_data
 from lowdim.decomposition.sides import Data
@@ -34,7 +34,7 @@ from lowdim.passes.affine import (
 )
 from lowdim.passes.lazy import lazily
 from lowdim.passes.missing import filled, filled_with_means, missing_code
-from lowdim.passes.moments import is_thinly_filled
+from lowdim.passes.moments import is_instant, is_thinly_filled
 from lowdim.passes.slabs import find_columns, reads_best_in_slabs, slab_product, write_beside
 from lowdim.passes.streams import map_stream
 from lowdim.passes.weights import Weights
@@ -138,6 +138,8 @@ class PCA(Transformer):
         if checkpoint is not None:
             with self._checkpointing(checkpoint):
                 return self.fit(X, sample_weight=sample_weight)
+        if sample_weight is None and is_instant(X) and self._fit_instantly(X):
+            return self
         if stream := as_stream(X):
             return self._fit_stream(stream, sample_weight)
         source = as_source(X)
@@ -163,6 +165,16 @@ class PCA(Transformer):
         self._set_features(source.shape[1], source.column_names)
         self._inputs = frozenset(source.paths)
         return self
+
+    def _fit_instantly(self, X: Array) -> bool:
+        n, p = X.shape
+        if self.solver != "auto" or self.missing != "error" or n <= p:
+            return False
+        if fit := fit_instantly(X, make_request(self, p, X.dtype, n, n)):
+            self._adopt(MomentSums(Accumulator(fit.moments, X.dtype)), fit.spectrum, 1)
+            self._set_features(p, None)
+            self._inputs = frozenset()
+        return bool(fit)
 
     def _fit_sketch(self, data: Data) -> None:
         source, sums = data.source, start_sums(self, data.source)

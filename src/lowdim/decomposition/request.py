@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lowdim.kernels.spectrum import EPSILON, SINGLE_EPSILON
 from lowdim.passes.missing import check_missing
 from lowdim.sources.shard import Array
 
-EPSILON = 2.0**-52
-SINGLE_EPSILON = 2.0**-23
+_EPSILONS = {"e": 2.0**-10, "f": SINGLE_EPSILON}
+_TRUTH_VALUES, _INTEGERS = (bool, np.bool_), (int, np.integer)
 SOLVERS = ("auto", "covariance", "gram", "lanczos", "jacobi", "power", "sketch")
 # Repeats of rows add only null components, so this many are plenty.
 _MOST_REPEATS = 256
@@ -55,9 +56,9 @@ def make_request(
             "n_components must be a positive integer, a fraction between 0 and 1, or None, "
             f"not {asked!r}"
         )
-    for name in ("standardize", "whiten"):
-        if not isinstance(getattr(pca, name), bool | np.bool_):
-            raise ValueError(f"{name} must be True or False, not {getattr(pca, name)!r}")
+    for name, value in ("standardize", pca.standardize), ("whiten", pca.whiten):
+        if not isinstance(value, _TRUTH_VALUES):
+            raise ValueError(f"{name} must be True or False, not {value!r}")
     if pca.solver not in SOLVERS:
         raise ValueError(f"solver must be one of {SOLVERS}, not {pca.solver!r}")
     if pca.tol is not None and not (isinstance(pca.tol, numbers.Real) and 0 < float(pca.tol) < 1):
@@ -67,7 +68,7 @@ def make_request(
         raise ValueError(f"random_state must be a non-negative integer or None, not {seed!r}")
     check_missing(pca.missing, pca.missing_value)
     narrow = data.itemsize <= 4
-    epsilon = float(np.finfo(data).eps) if data.kind == "f" else EPSILON
+    epsilon = _EPSILONS.get(data.char, EPSILON)
     tol = float(pca.tol or (1e-5 if narrow else 1e-9))
     most = min(n_features, max(rows, int(min(weight, _MOST_REPEATS))))
     if pca.solver == "sketch":
@@ -96,6 +97,4 @@ def sketch_size(pca: Any) -> int:
 
 
 def _is_count(value: Any, least: int = 1) -> bool:
-    return (
-        isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= least
-    )
+    return isinstance(value, _INTEGERS) and not isinstance(value, bool) and bool(value >= least)

@@ -2,15 +2,15 @@
 
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
 from lowdim.decomposition.orthonormal import complete
-from lowdim.decomposition.request import EPSILON, SINGLE_EPSILON, Request
-from lowdim.kernels._signs import fix_signs
+from lowdim.decomposition.request import EPSILON, Request
+from lowdim.kernels import spectrum as kernels
 from lowdim.linalg import ConvergenceWarning, jacobi_eigh
 from lowdim.linalg.top import find_top, leading_eigenpairs
 from lowdim.passes.summary import Moments
@@ -41,47 +41,51 @@ class Rotated(NamedTuple):
 def solve(moments: Moments, request: Request, rotated: Rotated | None = None) -> Spectrum:
     """Find the leading eigenpairs of the covariance or correlation matrix."""
     p, divisor = moments.n_features, moments.divisor(request.ddof)
-    column_variances = moments.diagonal() / divisor
-    varying = column_variances > 0
-    scale = np.sqrt(np.where(varying & request.standardize, column_variances, 1.0))
-    scaled_variances = column_variances / scale**2
-    total, count = float(scaled_variances.sum()), request.limit
+    columns = np.empty((kernels.ERROR + 1, p))
+    total, size = kernels.describe_columns(moments.array, divisor, request.standardize, columns)
+    scale, count = columns[kernels.SCALE], request.limit
+    varying = slice(None) if size == p else columns[kernels.VARIANCE] > 0
     # Constant columns and centring leave directions whose variance is exactly zero.
-    rank = min(request.rows - 1, int(varying.sum()))
+    rank = min(request.rows - 1, size)
 
     def wanted(values: Array) -> int:
         return kept_count(request, values[:rank], total)
 
     if rank == 0:
-        values, vectors = np.zeros(varying.sum()), np.eye(varying.sum())
+        values, vectors = np.zeros(size), np.eye(size)
     elif rotated:
         values, vectors = factor_eigenpairs((rotated.factor / (scale * divisor**0.5))[:, varying])
     else:
-        matrix = _scaled_covariance(moments, divisor, varying, scale)
-        values, vectors = _from_matrix(matrix, min(count, len(matrix)), wanted, request)
+        matrix = moments.scatter(divisor)
+        if request.standardize:
+            matrix /= scale
+            matrix /= scale[:, None]
+        matrix = matrix if size == p else matrix[np.ix_(varying, varying)]  # type: ignore[arg-type]
+        values, vectors = _from_matrix(matrix, min(count, size), wanted, request)
         smallest = values[min(wanted(values), rank) - 1]
-        if (4 + np.sqrt(p)) * EPSILON * values[0] > request.tol * smallest:
+        if (4 + p**0.5) * EPSILON * values[0] > request.tol * smallest:
             del vectors
             matrix = cholesky_factor(matrix)
             values, vectors = factor_eigenpairs(matrix)
         del matrix
 
     count = wanted(values)
-    variances = np.zeros(count)
-    variances[: min(count, rank)] = values[: min(count, rank)]
+    variances, errors, known = np.zeros(count), np.zeros(count), min(count, rank)
+    variances[:known] = values[:known]
     components = _with_constant_columns(vectors[:count], varying, count)
     del vectors
 
-    if rotated:
-        errors = _mixed((components / scale) @ rotated.inverse.T, rotated.rounding)
-    else:
-        errors = _mixed(components, moments.rounding() / scale**2)
     # Independent errors in p^2 entries can move a cluster of eigenvalues by sqrt(p) times one.
-    errors *= np.sqrt(p) / divisor
-    errors[rank:] = 0
+    if rotated:
+        turned = (components[:known] / scale) @ rotated.inverse.T
+        kernels.mix(turned, rotated.rounding / divisor, p**0.5, errors)
+    else:
+        if moments.has_single_products:
+            columns[kernels.ERROR] = moments.rounding() / scale**2 / divisor
+        kernels.mix(components[:known], columns[kernels.ERROR], p**0.5, errors)
     if request.rows <= p:
         complete(components, count_above(variances, errors + (8 * EPSILON) ** 2 * variances[0]))
-    return assemble(components, variances, errors, moments.mean(), scale, scaled_variances, request)
+    return assemble(components, variances, errors, columns, total, request)
 
 
 def kept_count(request: Request, values: Array, total: float) -> int:
@@ -102,40 +106,15 @@ def assemble(
     components: Array,
     variances: Array,
     errors: Array,
-    mean: Array,
-    scale: Array,
-    scaled_variances: Array,
+    columns: Array,
+    total: float,
     request: Request,
 ) -> Spectrum:
-    """Give the components their signs, and work out which variances are only rounding."""
-    fix_signs(components, 1e-5 if request.epsilon > EPSILON else 1e-9)
-    # Rounding the input to its dtype adds this much variance to each column.
-    graininess = (request.epsilon * mean * (scaled_variances > 0) / scale) ** 2 / 8
-    graininess += scaled_variances * (
-        request.epsilon**2 / 8 + (4 * min(request.epsilon, SINGLE_EPSILON)) ** 2
-    )
-    # It explains only a component in which the columns all but cancel.
-    rounded = _mixed(components, np.array([graininess, 1e-3 * scaled_variances]).T).min(axis=1)
-    noise = errors + rounded + (8 * EPSILON) ** 2 * variances[0]
-    total = float(scaled_variances.sum())
+    """Finish the components. `columns` is as `kernels.spectrum` has it."""
+    noise = np.empty(len(errors))
+    kernels.find_noise(components, columns, errors, variances[0], request.epsilon, noise)
+    mean, scale = columns[kernels.CENTRE], columns[kernels.SCALE]
     return Spectrum(components, variances, total, mean, scale, errors, noise)
-
-
-def _mixed(components: Array, values: Array) -> Array:
-    """`components**2 @ values`, without a second array as large as the components."""
-    step = max(2**17 // components.shape[1], 1)
-    if len(components) <= step:
-        return components**2 @ values
-    pieces = range(0, len(components), step)
-    return np.concatenate([components[i : i + step] ** 2 @ values for i in pieces])
-
-
-def _scaled_covariance(moments: Moments, divisor: float, varying: Array, scale: Array) -> Array:
-    matrix = moments.scatter(divisor)
-    if (scale != 1).any():
-        matrix /= scale
-        matrix /= scale[:, None]
-    return matrix if varying.all() else matrix[np.ix_(varying, varying)]
 
 
 def _from_matrix(
@@ -191,8 +170,10 @@ def cholesky_factor(matrix: Array) -> Array:
     return factor
 
 
-def _with_constant_columns(vectors: Array, varying: Array, count: int) -> Array:
+def _with_constant_columns(vectors: Array, varying: Any, count: int) -> Array:
     """Widen the vectors to all columns, and make up `count` with constant columns' axes."""
+    if isinstance(varying, slice):
+        return vectors.copy()
     components = np.zeros((count, len(varying)))
     components[: len(vectors), varying] = vectors
     missing = count - len(vectors)

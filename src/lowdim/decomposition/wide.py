@@ -54,8 +54,10 @@ def finish(
         complete(components, known)
     values[known:] = 0
     how = request.standardize, divisor
-    described = columns.mean.copy(), columns.scale(*how), columns.scaled_variances(*how)
-    return assemble(components, values, rounding, *described, request)._replace(errors=residuals)
+    variances = columns.scaled_variances(*how)
+    table = np.array([columns.mean, columns.scale(*how), variances, variances])
+    spectrum = assemble(components, values, rounding, table, float(variances.sum()), request)
+    return spectrum._replace(errors=residuals)
 
 
 def _padded(rows: Array, count: int) -> Array:

@@ -4,10 +4,22 @@ Normal equations square the condition number, but with 31 digits to spend they b
 A table has the shape (2, q + 1, q): high and low parts of the scatter, then of the mean.
 """
 
+import math
+from typing import Any
+
 from lowdim.kernels import _double_double as dd
 from lowdim.kernels._compile import kernel
 from lowdim.kernels._simd import lanes, load_first, splat, store_first
-from lowdim.kernels.moments import MEAN, MEAN_LOW, SCATTER, Floats, feature_count
+from lowdim.kernels.moments import (
+    FLOOR,
+    MEAN,
+    MEAN_LOW,
+    SCATTER,
+    TOTALS,
+    WEIGHT,
+    Floats,
+    feature_count,
+)
 
 
 @kernel
@@ -21,6 +33,49 @@ def fill_table(moments: Floats, ridge: Floats, table: Floats) -> None:
                 entry = dd.add(entry, (ridge[i], 0.0))
             table[0, i, j], table[1, i, j] = table[0, j, i], table[1, j, i] = entry
         table[0, q, i], table[1, q, i] = moments[MEAN, i], moments[MEAN_LOW, i]
+
+
+@kernel
+def set_floors(moments: Floats, rounding: float, epsilon: float, floor: Floats) -> None:
+    """For each column, the sum of squares that is only rounding. It is 0 for a constant one.
+
+    `rounding` is the precision of the sums, and `epsilon` that of the input.
+    """
+    q = len(floor)
+    for j in range(q):
+        squares = moments[SCATTER + j, j] if moments[SCATTER + j, j] > moments[FLOOR, j] else 0.0
+        # What rounding the input to its dtype could have added to a dependent column.
+        stored = (epsilon * moments[MEAN, j]) ** 2 * moments[TOTALS, WEIGHT] + epsilon**2 * squares
+        computed = 4 * (q + 4) * min(epsilon, 2.0**-23) ** 2 * squares
+        least = max(rounding * q * squares, min(stored + computed, 1e-3 * squares))
+        floor[j] = max(least, 5e-324) if squares else 0.0
+
+
+@kernel
+def eliminate_some(
+    table: Floats, floor: Floats, order: Any, factor: Floats, done: int, most: int
+) -> int:
+    """Go on from `done` pivots to at most `most`, and return their number.
+
+    The candidates are the entries of `order` from `done` on, and each pivot is moved to its place
+    there. It is the one furthest above its floor. `factor` gains the rows of a Cholesky factor.
+    """
+    for step in range(done, most):
+        best, margin = -1, 1.0
+        for place in range(step, len(order)):
+            j = order[place]
+            if floor[j] > 0 and table[0, j, j] / floor[j] > margin:
+                best, margin = place, table[0, j, j] / floor[j]
+        if best < 0:
+            return step
+        k = order[best]
+        for place in range(best, step, -1):  # the rest keep their order, so the first wins a tie
+            order[place] = order[place - 1]
+        order[step] = k
+        for j in range(len(floor)):
+            factor[step, j] = table[0, k, j] / math.sqrt(table[0, k, k])
+        eliminate(table, k)
+    return most
 
 
 @kernel

@@ -289,6 +289,10 @@ def _by_lapack(operator: Operator, goal: Goal) -> Ritz:
 def leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     """By LAPACK, at least `count` of the largest eigenvalues, and their vectors as rows."""
     size = len(matrix)
+    if size <= 32:  # SciPy's wrapper would cost more than the work
+        values, vectors, failed = scipy.linalg.lapack.dsyevd(matrix.T, 1, 1)
+        if not failed:
+            return values[::-1], vectors.T[::-1]
     if size > 32 and count <= size // 6:
         leading = size - count, size - 1
         values, vectors = scipy.linalg.eigh(matrix.T, subset_by_index=leading, check_finite=False)

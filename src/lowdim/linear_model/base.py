@@ -12,7 +12,7 @@ from lowdim._accumulator import weighted_parts
 from lowdim._model import not_fitted, saved_array
 from lowdim._sklearn import Regressor, warn_of_column_vector
 from lowdim.kernels.moments import moments_shape
-from lowdim.linear_model.dataset import Dataset, may_name_columns
+from lowdim.linear_model.dataset import Dataset, make_dataset, may_name_columns
 from lowdim.linear_model.folds import RULES, Folds, InTurn, Stretches, fold_count, make_folds
 from lowdim.linear_model.tall import NeedsExactMoments, Statistics, gather_statistics
 from lowdim.passes.affine import FLOAT64, map_source
@@ -53,7 +53,7 @@ class LinearModel(Regressor):
     _result_names: tuple[str, ...] | None = ()  # None while a solve is pending
 
     def _check_params(self) -> None:
-        check_params(self.get_params())
+        check_params(self.__dict__)
         check_missing(self.missing, self.missing_value)
 
     def _check_data(self, data: Dataset) -> None:
@@ -102,10 +102,9 @@ class LinearModel(Regressor):
             raise ValueError(f"{data.X.name} has 0 sample(s), but at least 1 is required")
         cv, statistics = self._cv(), None
         folds = Stretches(data.n, 1) if cv is None else make_folds(cv, data, groups)
-        if (code := missing_code(self.missing, self.missing_value, data.X)) is not None:
-            data.fill_with_means(code)
-        elif self.missing == "mean":  # nothing here can be missing, but later rows may be
-            data.fill_with_means(math.nan)
+        if self.missing == "mean":  # even if nothing here can be missing, later rows may be
+            code = self._missing_code(data.X)
+            data.fill_with_means(math.nan if code is None else code)
         if self._is_tall(data, folds):
             exact = self._prefers_exact and data.n * data.p**2 <= _EXACT_PRODUCTS
             with solver_threads(data.p):
@@ -242,7 +241,7 @@ class LinearModel(Regressor):
 
     def _dataset(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
         self._check_params()
-        data = Dataset(X, y, sample_weight)
+        data = make_dataset(X, y, sample_weight)
         if not self._several_targets and not data.is_flat:
             if data.n_targets > 1:
                 raise ValueError(f"{type(self).__name__} takes one target, not {data.n_targets}")
@@ -262,7 +261,7 @@ class LinearModel(Regressor):
         return source
 
     def _begin(self, data: Dataset, statistics: Statistics | None) -> None:
-        self._set_features(data.p, data.X.column_names)
+        self._set_features(data.p, data.names)
         self._statistics, self._inputs, self.n_passes_ = statistics, data.paths, data.n_passes
         self._target_columns, self._is_flat = data.target_columns, data.is_flat
         self._means = data.means
@@ -273,11 +272,12 @@ class LinearModel(Regressor):
 
     def _adopt(self, results: Results) -> None:
         if self._is_flat:
-            results |= {name: results[name][0] for name in self._by_target if name in results}
+            for name in self._by_target:
+                if (value := results.get(name)) is not None:
+                    results[name] = value.item(0) if value.ndim == 1 else value[0]
         self._forget_results()
-        self.__dict__.update(
-            {k: v.item() if isinstance(v, np.generic) else v for k, v in results.items()}
-        )
+        for name, value in results.items():
+            self.__dict__[name] = value.item() if isinstance(value, np.generic) else value
         self._result_names = tuple(results)
 
     _by_target = ("coef_", "intercept_", "dual_gap_", "n_iter_")
@@ -350,15 +350,9 @@ class LinearModel(Regressor):
 
 def check_params(params: dict[str, Any]) -> None:
     """Check those that mean the same in every model."""
-    for name, value in params.items():
-        if name in ("fit_intercept", "standardize", "positive", "warm_start"):
-            check(name, value, isinstance(value, bool | np.bool_), "True or False")
-        elif name in ("alpha", "tol"):
-            check(name, value, is_number(value, 0, math.inf), "a number that is not negative")
-        elif name == "max_iter":
-            check(name, value, is_count(value), "a positive integer")
-        elif name == "rule":
-            check(name, value, value in RULES, f"one of {RULES}")
+    for name, (is_valid, expected) in _SHARED_PARAMS.items():
+        if name in params and not is_valid(params[name]):
+            check(name, params[name], False, expected)
 
 
 def check(name: str, value: Any, is_valid: bool, expected: str) -> None:
@@ -367,11 +361,22 @@ def check(name: str, value: Any, is_valid: bool, expected: str) -> None:
 
 
 def is_number(value: Any, low: float, high: float) -> bool:
-    return isinstance(value, numbers.Real) and low <= float(value) <= high and math.isfinite(value)
+    is_real = type(value) is float or isinstance(value, numbers.Real)
+    return is_real and low <= float(value) <= high and math.isfinite(value)
 
 
 def is_count(value: Any) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= 1
+    return isinstance(value, (int, np.integer)) and not isinstance(value, bool) and bool(value >= 1)
+
+
+_SWITCH = (lambda value: isinstance(value, (bool, np.bool_))), "True or False"
+_SIZE = (lambda value: is_number(value, 0, math.inf)), "a number that is not negative"
+_SHARED_PARAMS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    **dict.fromkeys(["fit_intercept", "standardize", "positive", "warm_start"], _SWITCH),
+    **dict.fromkeys(["alpha", "tol"], _SIZE),
+    "max_iter": (is_count, "a positive integer"),
+    "rule": (lambda value: value in RULES, f"one of {RULES}"),
+}
 
 
 def checked_vector(name: str, values: Any, high: float = math.inf) -> Array:

@@ -11,9 +11,10 @@ import numpy as np
 import scipy.sparse
 
 from lowdim.passes.missing import filled, has_large_offsets
+from lowdim.passes.moments import is_instant
 from lowdim.passes.slabs import find_columns
 from lowdim.passes.sweep import blame_block, require_memory
-from lowdim.passes.weights import Weights
+from lowdim.passes.weights import ONES, Weights
 from lowdim.sources import Source, as_source, scan
 from lowdim.sources.arrays import check_unmasked
 from lowdim.sources.dask_shards import dask_shard, is_dask
@@ -26,12 +27,14 @@ class Dataset:
     """`y` is an array, a path or a Source; or the name or number of a column of `X`, or a list of
     names, which then are not features. `match` picks a fitted model's features from the rest."""
 
+    arrays: tuple[Array, Array] | None = None  # X and y, if they are plain and small
+    means: Array | None = None  # what stands for the missing values of X
+
     def __init__(
         self, X: Any, y: Any, sample_weight: Any, match: Callable[[Any], Source] | None = None
     ) -> None:
         whole = match(X) if match and not may_name_columns(y) else as_source(X)
         self.target_columns = _target_columns(whole, y)
-        self.means: Array | None = None  # what stands for the missing values of X
         if self.target_columns:
             features = np.delete(np.arange(whole.shape[1]), self.target_columns)
             if not len(features):
@@ -55,7 +58,7 @@ class Dataset:
             self.joined = _SideBySide(whole, self.y)
         (self.n, self.p), self.n_targets = self.X.shape, self.y.shape[1]
         self.weights = Weights(sample_weight, self.n)
-        self.n_passes = 0
+        self.n_passes, self.dtype, self.names = 0, self.X.dtype, self.X.column_names
 
     def fill_with_means(self, code: float) -> None:
         """Find the columns' means, in a pass of their own, and fill with them."""
@@ -65,7 +68,7 @@ class Dataset:
 
     def fill(self, means: Array, code: float | None, exact: bool = True) -> None:
         """From now on `means` stand for the missing values of X. Those of y are errors."""
-        self.means, self.X = means, filled(self.X, means, code, exact)
+        self.means, self.X, self.arrays = means, filled(self.X, means, code, exact), None
         if self.target_columns:
             nothing = np.full(self.n_targets, np.nan)
             self.y = filled(self.y, nothing, code, exact)
@@ -99,6 +102,32 @@ class Dataset:
         if not abs(targets).max() < 1e150:
             blame_block(self.y, 0, targets)
         return targets
+
+
+class _InstantDataset(Dataset):
+    """Small arrays, whose sources would cost more to make than the fit, and are made on demand."""
+
+    paths: frozenset[Path] = frozenset()
+
+    def __init__(self, X: Array, y: Array) -> None:
+        self._given, (self.n, self.p), self.is_flat = (X, y), X.shape, True
+        self.arrays = X, y.astype(np.float64, copy=False)[:, None]
+        self.n_targets, self.weights, self.target_columns = 1, ONES, []
+        self.n_passes, self.dtype, self.names = 0, X.dtype, None
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("X", "y", "joined"):
+            raise AttributeError(name)
+        full = Dataset(*self._given, None)
+        self.__dict__ = {"X": full.X, "y": full.y, "joined": full.joined} | self.__dict__
+        return self.__dict__[name]
+
+
+def make_dataset(X: Any, y: Any, sample_weight: Any) -> Dataset:
+    is_plain = sample_weight is None and type(y) is np.ndarray and y.ndim == 1 and is_instant(X)
+    if is_plain and len(y) == len(X) and is_instant(y[:, None]):
+        return _InstantDataset(X, y)
+    return Dataset(X, y, sample_weight)
 
 
 def may_name_columns(y: Any) -> bool:

@@ -44,7 +44,8 @@ class _Penalised(LinearModel):
         )
 
     def _check_data(self, data: Dataset) -> None:
-        self._options(data.p)
+        if self.penalty_factor is not None:
+            self._options(data.p)
 
     def _is_tall(self, data: Dataset, folds: Folds) -> bool:
         return suits_moments(data, folds, is_path=folds.n_splits > 0)
@@ -61,12 +62,9 @@ class _Penalised(LinearModel):
 
 
 def _at_one_penalty(paths: list[Path], p: int) -> Results:
-    return {
-        "coef_": np.vstack([path.dense(p) for path in paths]),
-        "intercept_": np.concatenate([path.intercepts for path in paths]),
-        "dual_gap_": np.concatenate([path.gaps for path in paths]),
-        "n_iter_": np.concatenate([path.n_iter for path in paths]),
-    }
+    parts = [(path.dense(p), path.intercepts, path.gaps, path.n_iter) for path in paths]
+    joined = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+    return dict(zip(["coef_", "intercept_", "dual_gap_", "n_iter_"], joined, strict=True))
 
 
 class ElasticNet(_Penalised):

@@ -108,6 +108,9 @@ def solve_ridge(sample: Sample, alpha: float, standardize: bool) -> Results:
         return {"coef_": coef, "intercept_": sample.intercepts(coef)} | _rank(alpha, rank)
 
     reduced = sample.eliminated(ridge)
+    if len(reduced.pivots) == p:
+        results = {"coef_": reduced.table[:p, p:].T.copy(), "intercept_": reduced.table[-1, p:]}
+        return results | _rank(alpha, p)
     coef = np.zeros((p, len(sample.mean) - p))
     coef[reduced.pivots] = reduced.table[reduced.pivots, p:]
     slide = _slide_to_least_norm(sample, reduced, coef, scale)

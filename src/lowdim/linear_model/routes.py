@@ -29,10 +29,10 @@ _MOST_PROBLEMS = 11  # that share passes
 
 def suits_moments(data: Dataset, folds: Folds, is_path: bool) -> bool:
     """Whether the p x p moments are cheaper than working sets, and fit."""
-    if 2 * statistics_bytes(data, folds) > settings().memory + 2**24 and data.p > 200:
-        return False
     if data.p <= 200:
         return True
+    if 2 * statistics_bytes(data, folds) > settings().memory + 2**24:
+        return False
     if data.sparse is not None or data.n < data.p:
         return False
     return not data.X.in_memory or data.p <= (2000 if is_path else 800)
@@ -73,6 +73,8 @@ class Route(abc.ABC):
 
 
 def warn_if_unconverged(paths: list[Path]) -> None:
+    if all(max(path.gaps.tolist()) <= path.allowed_gap for path in paths):
+        return
     shares = np.concatenate([path.gaps / (path.allowed_gap or 1e-300) for path in paths])
     if missed := int((shares > 1).sum()):
         message = (
@@ -92,7 +94,9 @@ class TallRoute(Route):
     def _subproblem(self, sample: Sample, target: int) -> OnGram:
         p, scatter = sample.p, sample.scatter
         gram, linear = scatter[:p, :p] / sample.weight, scatter[p + target, :p] / sample.weight
-        columns = self.options.columns(np.sqrt(gram.diagonal()), sample.deviations)
+        columns = self.options.columns(
+            np.sqrt(gram.diagonal()), sample.scale(self.options.standardize)
+        )
         return OnGram(gram, linear, scatter[p + target, p + target] / sample.weight, columns)
 
     def largest_l1(self) -> float:
@@ -106,15 +110,14 @@ class TallRoute(Route):
     ) -> Path:
         subproblem, options = self._subproblem(sample, target), self.options
         coef = np.zeros(sample.p) if start is None else options.feasible(start, subproblem.columns)
-        allowed, coefs, outcomes = options.tol * subproblem.y_squared, [], []
-        for alpha in alphas:
-            outcomes.append(
-                subproblem.solve(options.penalty(alpha, l1_ratio), coef, allowed, options.max_iter)
-            )
-            coefs.append(coef.copy())
-        gaps, n_iter = map(np.array, zip(*outcomes, strict=True))
-        intercepts = sample.mean[sample.p + target] - np.array(coefs) @ sample.mean[: sample.p]
-        return Path(np.arange(sample.p), np.array(coefs), intercepts, gaps, n_iter, allowed)
+        allowed, count = options.tol * subproblem.y_squared, len(alphas)
+        coefs, gaps, n_iter = np.empty((count, sample.p)), np.empty(count), np.empty(count, int)
+        for k, alpha in enumerate(alphas.tolist()):
+            penalty = options.penalty(alpha, l1_ratio)
+            gaps[k], n_iter[k] = subproblem.solve(penalty, coef, allowed, options.max_iter)
+            coefs[k] = coef
+        intercepts = sample.mean[sample.p + target] - coefs.dot(sample.mean[: sample.p])
+        return Path(np.arange(sample.p), coefs, intercepts, gaps, n_iter, allowed)
 
     def paths(self, alphas: Array, l1_ratio: float, starts: Array | None = None) -> list[Path]:
         targets = range(self.n_targets)

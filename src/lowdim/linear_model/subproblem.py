@@ -31,8 +31,9 @@ class Options(NamedTuple):
 
     def columns(self, norms: Array, deviations: Array) -> Array:
         """The kernels' description of each column. Standardising only scales its penalties."""
-        scale = deviations if self.standardize else 1.0
-        return np.array([norms, self.factors * scale, self.factors * scale * scale])
+        if not self.standardize:
+            return np.array([norms, self.factors, self.factors])
+        return np.array([norms, self.factors * deviations, self.factors * deviations * deviations])
 
     def feasible(self, start: Array, columns: Array) -> Array:
         return np.where(columns[NORM] > 0, start.clip(0) if self.positive else start, 0.0)
@@ -53,6 +54,8 @@ class Path(NamedTuple):
     allowed_gap: float
 
     def dense(self, p: int) -> Array:
+        if len(self.used) == p:
+            return self.coefs
         coefs = np.zeros((p, len(self.coefs)))  # this way round, few pages are touched
         coefs[self.used] = self.coefs.T
         return coefs.T

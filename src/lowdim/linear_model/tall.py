@@ -1,6 +1,5 @@
 """All that a regression needs from tall data: the moments of [X y], for each group of rows."""
 
-import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -13,6 +12,8 @@ from lowdim.linear_model.folds import Folds, check_split_weights
 from lowdim.passes.affine import FLOAT64
 from lowdim.passes.moments import (
     Method,
+    add_row_by_row,
+    instant_moments,
     merge_moments,
     moments_bytes,
     new_adder,
@@ -22,12 +23,14 @@ from lowdim.passes.moments import (
 from lowdim.passes.summary import Moments
 from lowdim.passes.sweep import Blocks, blame_block, fold
 from lowdim.passes.threads import stop_if_cancelled
+from lowdim.passes.weights import NO_WEIGHTS
 from lowdim.sources.shard import Array
 
 # Besides the groups: training sets in the making, a table for elimination, and an SVD.
 _SOLVE_MATRICES = 9
 # The rounding of float64 moments, relative to the sizes of the terms.
 ROUNDING = 2e-15
+_CALL_WORK = 2**25  # short enough for Ctrl-C
 
 
 class NeedsExactMoments(Exception):
@@ -40,17 +43,25 @@ class Sample:
     def __init__(self, moments: Moments, stats: "Statistics", fit_intercept: bool) -> None:
         self.p, self.weight, self.count = stats.p, moments.weight, moments.count
         self._stats, self.has_intercept = stats, fit_intercept
-        deviations = np.sqrt(moments.diagonal()[: self.p] / self.weight)
-        self.deviations = np.where(deviations > 0, deviations, 1.0)
+        self._centred = moments
         if not fit_intercept:
             moments = moments.copy()
             uncentre(moments.array)
             moments.check_finite()
         self._moments, self.mean = moments, moments.mean()
+        self._scatter: Array | None = None
 
-    @functools.cached_property
+    @property
     def scatter(self) -> Array:
-        return self._moments.scatter()
+        if self._scatter is None:
+            self._scatter = self._moments.scatter()
+        return self._scatter
+
+    @property
+    def deviations(self) -> Array:
+        """Of the columns of X, with 1 for a constant one."""
+        deviations = np.sqrt(self._centred.diagonal()[: self.p] / self.weight)
+        return np.where(deviations > 0, deviations, 1.0)
 
     def scale(self, standardize: bool) -> Array:
         return self.deviations if standardize else np.ones(self.p)
@@ -76,28 +87,18 @@ class Sample:
         q = len(self.mean)
         table = np.empty((2, q + 1, q))
         elimination.fill_table(self._moments.array, ridge, table)
-        squares = self._moments.diagonal()
-        floor = (1e-30 * q if self.is_exact else ROUNDING * q) * squares
-        if not with_targets:
-            # What rounding the input to its dtype could have added to a dependent column.
-            epsilon = self._stats.epsilon
-            stored = epsilon**2 * (self.weight * self.mean**2 + squares)
-            computed = 4 * (q + 4) * min(epsilon, 2.0**-23) ** 2 * squares
-            floor = np.maximum(floor, np.minimum(stored + computed, 1e-3 * squares))
-        waiting = squares > 0
-        waiting[self.p :] &= with_targets
-        pivots, rows = [], []
-        while waiting.any():
+        floor, order = np.empty(q), np.arange(q if with_targets else self.p)
+        precisions = (
+            1e-30 if self.is_exact else ROUNDING,
+            0 if with_targets else self._stats.epsilon,
+        )
+        elimination.set_floors(self._moments.array, *map(float, precisions), floor)
+        factor, rank, most = np.empty((len(order), q)), 0, 0
+        while rank == most < len(order):
             stop_if_cancelled()
-            left = table[0].diagonal()
-            k = int(np.argmax(np.divide(left, floor, out=np.zeros(q), where=waiting)))
-            if not (waiting[k] and left[k] > floor[k]):
-                break
-            rows.append(table[0, k] / np.sqrt(left[k]))
-            elimination.eliminate(table, k)
-            pivots.append(k)
-            waiting[k] = False
-        return Elimination(np.array(pivots, int), np.reshape(rows, (-1, q)), table[0], floor)
+            most = min(rank + _CALL_WORK // q**2 + 1, len(order))
+            rank = elimination.eliminate_some(table, floor, order, factor, rank, most)
+        return Elimination(order[:rank], factor[:rank], table[0], floor)
 
     def mean_squared_errors(self, coefs: Array, intercepts: Array) -> Array:
         """On these rows, for each of the models (models, targets, p), averaged over its targets."""
@@ -171,15 +172,25 @@ def _leave_each_out(
 
 
 def input_epsilon(data: Dataset) -> float:
-    return {"e": 2.0**-10, "f": 2.0**-23}.get(data.X.dtype.char, 2.0**-52)
+    return {"e": 2.0**-10, "f": 2.0**-23}.get(data.dtype.char, 2.0**-52)
 
 
 def statistics_bytes(data: Dataset, folds: Folds) -> int:
     return (_SOLVE_MATRICES + 2 * folds.n_groups) * moments_bytes(data.joined.shape[1])
 
 
+def _instant_moments(X: Array, y: Array, exact: bool) -> Moments | None:
+    if not exact:
+        return instant_moments(X, y)
+    moments = Moments.empty(X.shape[1] + y.shape[1])
+    return moments if add_row_by_row(moments, np.concatenate((X, y), axis=1), NO_WEIGHTS) else None
+
+
 def gather_statistics(data: Dataset, folds: Folds, exact: bool) -> Statistics:
     """Read the data once."""
+    if data.arrays and folds.n_groups == 1 and (moments := _instant_moments(*data.arrays, exact)):
+        data.n_passes += 1
+        return Statistics([moments], True, data.p, input_epsilon(data), exact)
     source, q = data.joined, data.joined.shape[1]
     weighted = data.weights.given or not folds.is_partition
     method = Method(row_by_row=exact, weighted=weighted, groups=folds.n_groups)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import typeof, types
 
+from lowdim._config import settings
 from lowdim.kernels import moments as layout
 from lowdim.kernels._compile import compile_for, strided
 from lowdim.kernels._cpu import BYTE_PRODUCTS, REGISTER_BLOCKS
@@ -18,14 +19,16 @@ from lowdim.passes.columns import Tally, large_means
 from lowdim.passes.sparse import csr_arrays, csr_type, minus_row
 from lowdim.passes.summary import Moments
 from lowdim.passes.sweep import FEWEST_ROWS, Blocks, Cost, Plan, blame_block, fold, plan_sweep
-from lowdim.passes.weights import ONES, Weights
+from lowdim.passes.weights import NO_WEIGHTS, ONES, Weights
 from lowdim.sources import Source
-from lowdim.sources.arrays import Mapping
+from lowdim.sources.arrays import Mapping, find_mapping
 from lowdim.sources.shard import Array
 
 _PACKED_BYTES = np.dtype(np.int32)
 _STAGE_ROWS = 16
 _NOTHING = np.empty((0, 0))
+_INSTANT_COLUMNS, _INSTANT_WORK = 64, 4e7
+_idle_adders: dict[tuple[int, np.dtype[Any]], Callable[..., bool]] = {}
 _MOST_FILLED = 0.12
 _SPARSE_BLOCK_ROWS, _SORTED_ENTRIES = 2**15, 2**18
 _SCRATCH_ROWS = 2 * TILE_ROWS  # a tile, with room for the least that a rotation needs
@@ -53,6 +56,30 @@ def is_thinly_filled(source: Source) -> bool:
 
 def moments_bytes(n_features: int) -> int:
     return 8 * (n_features + 24) ** 2
+
+
+def is_instant(X: Any) -> bool:
+    """Whether `X` is a plain array so small that it needs no threads, budget or progress bar."""
+    if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.char not in "dfe?bBhHiIlLqQ":
+        return False
+    n, p = X.shape
+    is_small = p <= _INSTANT_COLUMNS and 0 < n * p * (p + 32) <= _INSTANT_WORK
+    is_plain = X.dtype.isnative and (X.base is None or not find_mapping(X)[1])
+    return is_small and is_plain and not settings().progress
+
+
+def instant_moments(X: Array, beside: Array = _NOTHING) -> Moments | None:
+    """The moments of an array that `is_instant`, and of float64 columns beside it, if finite."""
+    key = X.shape[1] + beside.shape[1], X.dtype
+    # Each thread borrows its own. One that met a NaN is spoilt.
+    add = _idle_adders.pop(key, None) or tile_adder(*key, FLOAT64)
+    moments = Moments.empty(key[0])
+    if not (add(moments, X, NO_WEIGHTS, beside) and layout.is_finite(moments.array)):
+        return None
+    if len(_idle_adders) > 8:
+        _idle_adders.clear()
+    _idle_adders[key] = add
+    return moments
 
 
 def plan_moments(source: Source, method: Method, shared_bytes: int = 0) -> Plan:

@@ -48,7 +48,7 @@ class Moments:
 
     @property
     def has_single_products(self) -> bool:
-        return bool(self.array[layout.DRIFT].any())
+        return bool(np.count_nonzero(self.array[layout.DRIFT]))
 
     def divisor(self, ddof: float) -> float:
         return float(layout.divisor(self.array, ddof))

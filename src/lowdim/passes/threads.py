@@ -16,6 +16,7 @@ from lowdim.kernels._cpu import REGISTER_BLOCKS
 
 T = TypeVar("T")
 _NEVER = threading.Event()
+_NO_LIMIT = contextlib.nullcontext()
 
 
 class Cancelled(Exception):
@@ -42,7 +43,7 @@ class Team:
 
     def __init__(self, hold_blas: bool = True) -> None:
         self._hold_blas = hold_blas
-        self._blas = contextlib.ExitStack()
+        self._blas: contextlib.AbstractContextManager[None] = _NO_LIMIT
         self._threads: list[threading.Thread] = []
         self._inboxes: list[queue.SimpleQueue[Callable[[], None] | None]] = []
 
@@ -52,20 +53,27 @@ class Team:
 
     def __enter__(self) -> Self:
         if self._hold_blas:
-            self._blas.enter_context(blas_threads(1))
+            self._blas = blas_threads(1)
+            self._blas.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._blas:
+        try:
             for inbox in self._inboxes:
                 inbox.put(None)
             for thread in filter(threading.Thread.is_alive, self._threads):
                 thread.join()
+        finally:
+            self._release_blas()
+
+    def _release_blas(self) -> None:
+        held, self._blas = self._blas, _NO_LIMIT
+        held.__exit__(None, None, None)
 
     @contextlib.contextmanager
     def blas_as_found(self) -> Iterator[None]:
         """Lift our hold on BLAS, for users' code."""
-        self._blas.close()
+        self._release_blas()
         try:
             yield
         finally:
@@ -199,11 +207,8 @@ def blas_threads(count: int) -> Iterator[None]:
             limit.apply()
 
 
-@contextlib.contextmanager
-def solver_threads(n_features: int) -> Iterator[None]:
+def solver_threads(n_features: int) -> contextlib.AbstractContextManager[None]:
     """Keep LAPACK to our threads. Below 1,000 columns, waking its pool gains next to nothing."""
     if n_features <= 32:
-        yield
-        return
-    with blas_threads(1 if n_features < 1000 else settings().thread_count()):
-        yield
+        return _NO_LIMIT
+    return blas_threads(1 if n_features < 1000 else settings().thread_count())
