@@ -61,10 +61,18 @@ def test_a_cold_compile_says_so_on_a_terminal(python, tmp_path):
     assert "compiling" not in python(script, NUMBA_CACHE_DIR=tmp_path)
 
 
-def test_after_warmup_a_job_compiles_nothing(python, tmp_path):
-    warmup = "from lowdim.cli import main; main(['warmup', 'float32'])"
-    assert str(tmp_path) in python(warmup, NUMBA_CACHE_DIR=tmp_path)
+def test_after_warmup_a_job_needs_no_other_kernel(python):
     job = """
+    import numpy as np, scipy.sparse, lowdim
+    from lowdim.cli import main
+    from lowdim.kernels._cache import KernelCache
+
+    main(["warmup", "float32"])
+
+    def refuse(self, signature, _):
+        raise AssertionError(f"{self} was not compiled for {signature}")
+
+    KernelCache.load_overload = refuse
     X = np.random.default_rng(0).normal(size=(70_001, 77)).astype("f4").T.copy().T
     X.flags.writeable = False
     pca = lowdim.PCA(5, whiten=True).fit(X).partial_fit(X[0])
@@ -76,5 +84,10 @@ def test_after_warmup_a_job_compiles_nothing(python, tmp_path):
     lowdim.SubsetSelector().fit(X[:900].T, X[0] + X[1])
     lowdim.Isomap(12, 3).fit(X[:1500, :3]).transform(X[:99, :3])
     lowdim.Isomap(n_landmarks=50).fit(X[:3000]).transform(X[:99])
+    for wide in (X[:3000].T, scipy.sparse.csr_array(X * (X > 2))):
+        for solver in ("gram" if wide.shape[0] < 99 else "covariance", "lanczos"):
+            lowdim.PCA(3, solver=solver, missing="mean").fit_transform(wide)
+    lowdim.Ridge().fit(X[:50, :3], X[:50, 4])
+    print("done")
     """
-    assert python(COUNTING.format(job), NUMBA_CACHE_DIR=tmp_path) == "cached\n"
+    assert python(job).endswith("done\n")

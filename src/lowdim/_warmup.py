@@ -1,6 +1,7 @@
 """Compile ahead, by running each feature on made-up data."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -13,7 +14,7 @@ from lowdim.kernels._cache import saved_folder
 from lowdim.linear_model import LinearRegression, Ridge, lasso_path
 from lowdim.manifold import Isomap, classical_mds
 from lowdim.selection import CorrelationFilter, SubsetSelector
-from lowdim.sources.shard import Array, check_dtype
+from lowdim.sources.shard import Array, check_dtype, working_dtype
 
 
 def warm_up(dtypes: Iterable[str]) -> str:
@@ -27,6 +28,7 @@ def warm_up(dtypes: Iterable[str]) -> str:
         for kind in kinds:
             X = random.uniform(-1, 100, (40_000, 40)).clip(0).astype(kind)
             _reduce(X)
+            _reduce_wide(X[:600].repeat(10, axis=1))
             _solve(np.maximum(X[:40], X[:40].T))
         PCA(1).fit(random.normal(size=(400, 400)))
         linalg.jacobi_eigh(np.eye(200))
@@ -47,13 +49,27 @@ def _reduce(X: Array) -> None:
     StreamingCovariance().fit(X[:3]).partial_fit(X[3]).remove(X[0]).covariance_  # noqa: B018
 
 
+def _reduce_wide(X: Array) -> None:
+    sparse = scipy.sparse.csr_array(np.where(X > 95, X, 0).astype(working_dtype(X.dtype)))
+    long = scipy.sparse.hstack([sparse] * 50, format="csr")
+    for matrix in (X, X.T, X[:20], X[:20].T, sparse, _with_long_indices(sparse)):
+        for solver in ("covariance", "gram", "lanczos"):
+            PCA(2, solver=solver, tol=0.5, missing="mean", missing_value=1).fit_transform(matrix)
+    for matrix in (long, _with_long_indices(long)):
+        PCA(2, solver="lanczos", tol=0.5).fit(matrix)
+
+
+def _with_long_indices(sparse: Any) -> Any:
+    long = sparse.copy()
+    long.indices, long.indptr = long.indices.astype(np.int64), long.indptr.astype(np.int64)
+    return long
+
+
 def _solve(A: Array) -> None:
     linalg.jacobi_eigh(A)
     linalg.jacobi_eigh(np.broadcast_to(A[:3, :3], (100, 3, 3)))
     sparse = scipy.sparse.csr_array(A.astype(np.promote_types(A.dtype, np.float32)))
-    long = sparse.copy()
-    long.indices, long.indptr = long.indices.astype(np.int64), long.indptr.astype(np.int64)
-    for matrix in (A, sparse, long):
+    for matrix in (A, sparse, _with_long_indices(sparse)):
         linalg.power_iteration(matrix, tol=0.5)
         linalg.top_eigh(matrix, 3, method="lanczos")
 

@@ -70,7 +70,7 @@ def genotypes(path, n, p, **properties):
 def test_plink(tmp_path, shape):
     X, source = genotypes(tmp_path / "x.bed", *shape), lowdim.scan(tmp_path / "x.bed")
     assert (source.dtype, source.missing_code, source.shards[0].slices_columns) == ("i1", -1, True)
-    assert_reads(source, X)
+    assert_reads(source.admitting_missing(), X)
 
 
 def test_plink_names_and_errors(tmp_path):

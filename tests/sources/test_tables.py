@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import lowdim
 from tests.reference import sample
@@ -145,8 +145,8 @@ def test_frames_are_matched_by_name_and_come_back_as_frames(library):
     assert_array_equal(scores.to_numpy(), pca.transform(X).to_numpy())
     with pytest.raises(ValueError, match=r"yet now missing:\n- f\.0"):
         pca.transform(frame[NAMES[1:]])
-    with pytest.raises(ValueError, match="must be in the same order"):
-        pca.partial_fit(frame[NAMES[::-1]])
+    means = pca.mean_
+    assert_allclose(pca.partial_fit(frame[NAMES[::-1]]).mean_, means)
 
 
 @pytest.mark.parametrize("compression", ["uncompressed", "lz4", "zstd"])
