@@ -1,5 +1,7 @@
 """A cluster of two one-thread worker processes on loopback, and data for it."""
 
+import logging
+
 import numpy as np
 
 from .workloads import factor_data
@@ -15,6 +17,7 @@ def two_workers():
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         set_as_default=False,
+        silence_logs=logging.CRITICAL,
     )
 
 

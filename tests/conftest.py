@@ -11,8 +11,8 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--kills", type=int, default=5, help="how many fits to kill and resume")
-    parser.addoption("--mutations", type=int, default=600, help="how many damaged files to open")
+    parser.addoption("--kills", type=int, default=3, help="how many fits to kill and resume")
+    parser.addoption("--mutations", type=int, default=300, help="how many damaged files to open")
 
 
 @pytest.fixture

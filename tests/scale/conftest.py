@@ -8,9 +8,11 @@ from lowdim.passes import sweep
 @pytest.fixture(scope="session")
 def client(tmp_path_factory):
     """Two worker processes of one thread each, on loopback."""
+    import dask
     from distributed import Client, LocalCluster
 
     with (
+        dask.config.set({"distributed.scheduler.work-stealing": False}),  # it depends on timing
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,

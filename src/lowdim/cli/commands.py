@@ -142,9 +142,11 @@ def warmup(args: Namespace) -> Summary:
 def _fit(args: Namespace, model: Any, data: Data) -> Outputs:
     outputs = Outputs(args, data.paths)
     choose_panels(args, model, has_rows=True)
-    with _shuffled(args, model, len(data.source)):
-        model.fit(data.source, data.y, checkpoint=args.checkpoint, **data.fit_options)
-    outputs.save(model, data.picked)
+    # The progress outlives a failure to save the model.
+    with model._checkpointing(args.checkpoint) if args.checkpoint else contextlib.nullcontext():
+        with _shuffled(args, model, len(data.source)):
+            model.fit(data.source, data.y, **data.fit_options)
+        outputs.save(model, data.picked)
     return outputs
 
 

@@ -59,7 +59,7 @@ def _fit(data: Data, request: Request, dtype: np.dtype[Any]) -> tuple[Spectrum, 
     )
     found, n_passes = fit_moments(rows, inner)[1:]
     if not data.source.slices_columns:
-        n_passes = rows.source.shards[0].slabs_read  # type: ignore[attr-defined]
+        n_passes *= -(-p // plan_fit(rows, inner).block_rows)  # each slab reads all the rows
     unit = p * side.mean_weight / data.divisor
     errors = found.errors * unit
     vectors = found.components

@@ -1,9 +1,13 @@
 """Row weights, which may be a memory map or a Dask array too large to hold."""
 
+import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from lowdim.passes.cluster import runs_on_dask
+from lowdim.passes.sweep import Blocks, Plan, fold
 from lowdim.sources import Source, as_source
 from lowdim.sources.arrays import find_mapping
 from lowdim.sources.dask_shards import dask_shard, is_dask
@@ -39,11 +43,21 @@ class Weights:
         """How many rows have a positive weight, and their total weight."""
         if not self.given:
             return rows, float(rows)
-        kept, total = 0, 0.0
-        for first in range(0, rows, _PIECE):
-            block = self.block(first, min(_PIECE, rows - first))
-            kept, total = kept + int(np.count_nonzero(block)), total + float(block.sum())
-        return kept, total
+
+        def totals_of(spans: Iterable[tuple[int, int]]) -> Array:
+            blocks = (self.block(first, count) for first, count in spans)
+            return sum((np.array([np.count_nonzero(b), b.sum()]) for b in blocks), np.zeros(2))
+
+        def lane(blocks: Blocks) -> Array:
+            return totals_of((first, len(block)) for first, block in blocks)
+
+        if isinstance(self._values, Source) and runs_on_dask(self._values):
+            found = fold(self._values, Plan(1, _PIECE), lane, operator.add, "weights")
+        else:
+            found = totals_of(
+                (first, min(_PIECE, rows - first)) for first in range(0, rows, _PIECE)
+            )
+        return int(found[0]), float(found[1])
 
     def block(self, first: int, count: int) -> Array:
         """The weights of some rows as a new float64 array, or an empty one for ones."""

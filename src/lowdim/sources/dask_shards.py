@@ -31,6 +31,7 @@ from lowdim.sources.sparse import checked_sparse
 
 _BAND_BYTES = 2**28  # chunks that lie side by side are joined up to this size
 _SAMPLE_BYTES = 2**24
+_FIRST_ROWS = 2**13
 
 
 class Window(NamedTuple):
@@ -165,8 +166,10 @@ class DaskShard(Shard):
     def _fetch_in_order(self, spans: Spans, columns: range) -> Iterator[Pieces]:
         """The pieces for each span. They end where chunks do, so that each is computed once."""
         edges, thread = np.cumsum(self.collection.chunks[0]), threading.get_ident()
-        limit = self.shape[0] if self._is_beside else spans.starts.stop
         pieces = [piece for piece in self._last.get(thread, ()) if piece[0].columns == columns]
+        limit = spans.starts.stop
+        if self._is_beside:  # a second visit shows that this is a pass, not a sample
+            limit = self.shape[0] if pieces else limit + _FIRST_ROWS
         for span in spans:
             pieces = [piece for piece in pieces if piece[0].rows.stop > span.start]
             if pieces and pieces[0][0].rows.start > span.start:

@@ -27,11 +27,9 @@ class Transposed(Shard):
         self.column_major = not source.slices_columns or not (source.in_memory or source.by_columns)
         self.reader_bytes = max(shard.reader_bytes for shard in source.shards)
         self.reader_bytes += SLAB_READ_BYTES + (not source.slices_columns) * source.row_bytes()
-        self.slabs_read = 0
 
     def blocks(self, spans: Spans, columns: Columns) -> Iterator[Array]:
         for span in spans:
-            self.slabs_read += 1
             slab = self.source.slab(span.start, span.stop)
             yield (self._prepare(span.start, slab) if self._prepare else slab).T
 
