@@ -179,8 +179,11 @@ def test_damage_and_foreign_paths(interrupt, tmp_path):
             fit(checkpoint="c")
     with pytest.raises(ValueError, match="is a file"):
         fit(checkpoint="x.npy")
-    with pytest.raises(ValueError, match="not a checkpoint"):
-        fit(checkpoint=".")
+    os.mkdir("cache")
+    np.savez(f"cache/{'a' * 32}.npz", X[:1])
+    for folder in (".", "cache"):
+        with pytest.raises(ValueError, match="not a checkpoint"):
+            fit(checkpoint=folder)
     assert_array_equal(np.load("x.npy"), X)
 
 

@@ -65,7 +65,12 @@ class Checkpoint:
         self.folder = check_output_path(path, (), is_folder=True)
         if self.folder.exists() and not self.folder.is_dir():
             raise ValueError(f"{path} is a file, not a checkpoint; give another path")
-        if foreign := [file.name for file in self._files() if not _OURS.fullmatch(file.name)]:
+        # The manifest is written first and removed last, so results without one are not ours.
+        names = [file.name for file in self._files()]
+        foreign = [name for name in names if not _OURS.fullmatch(name)]
+        if _MANIFEST not in names:
+            foreign += [name for name in names if _MANIFEST not in name]
+        if foreign:
             raise ValueError(f"{path} is not a checkpoint: it holds {foreign[0]}; give a new path")
         self._prints, self._lock, self._has_begun = Fingerprints(), threading.Lock(), False
         current = settings()
@@ -125,7 +130,7 @@ class Checkpoint:
         self._compare()
         self.folder.mkdir(exist_ok=True)
         for file in self._files():
-            if file.suffix == ".part" or self._earlier is None:
+            if file.suffix == ".part":
                 file.unlink()
         if self._earlier is None:
             with atomic_file(self.folder / _MANIFEST) as manifest:
