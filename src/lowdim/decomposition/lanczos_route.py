@@ -28,7 +28,7 @@ from lowdim.passes.threads import Team
 from lowdim.sources.shard import Array
 
 _MOST_PASSES = 5000
-_MARGIN = 0.2  # the share of the allowed error at which iteration stops
+_MARGIN = 0.5  # the share of the allowed error at which iteration stops
 _FLOOR = 5e-14  # of the largest value: what the basis's own rounding hides
 _FIRST_COUNT = 12  # for a fraction of the variance
 _START_NOISE = 1e-3
@@ -86,12 +86,11 @@ def first_count(request: Request) -> int:
 
 def block_width(side: Side, k: int, reading_is_dear: bool) -> int:
     """Narrow blocks need the fewest products, and wide ones the fewest passes."""
-    step = 16 if side.dtype != FLOAT64 else 8
     if reading_is_dear:
         return min(-(-(k + k // 4 + 12) // 16) * 16, 256)
     if isinstance(side, BySparseRows):
-        return 8 if side.size < 2**14 else 4
-    return min(-(-(k + 4) // step) * step, 32)
+        return 8
+    return 16 if k <= 24 or side.dtype == FLOAT64 else 32
 
 
 def plan_lanczos(side: Side, k: int, width: int) -> _Sizes:
@@ -300,4 +299,4 @@ def _steps_left(history: list[tuple[int, float]]) -> float:
     if len(history) < 3:
         return 0.0
     (then, before), (now, excess) = history[-3], history[-1]
-    return excess / max(1.5 * (before - excess) / (now - then), 0.3)
+    return excess / max(2.5 * (before - excess) / (now - then), 0.6)

@@ -32,8 +32,8 @@ MOMENTS_SOLVERS = ("covariance", "jacobi", "power")
 _ALWAYS_COVARIANCE = 128  # columns
 
 # Costs are in nanoseconds on one thread. Only their ratios matter.
-_MULTIPLY_ADD = 0.0042  # for each byte of the precision
-_VISIT = 0.05  # a byte in memory
+_MULTIPLY_ADD = 0.002  # for each byte of the precision
+_VISIT = 0.03  # a byte in memory
 _READ = 1.5  # a byte in a file
 _USUAL_PASSES = 7
 
@@ -158,11 +158,11 @@ def _covariance_cost(data: Data, request: Request) -> float:
     source = data.source
     n, p = source.shape
     if is_thinly_filled(source):
-        products = source.entries() * (6 + 0.3 * source.entries() / n)
+        products = source.entries() * (15 + 0.55 * source.entries() / n)
     else:
         is_exact = source.dtype.itemsize == 1 and data.code is None and not data.weights.given
         size = 1.3 if is_exact else first_precision(data, request).itemsize
-        products = n * p * p / 2 * 0.55 * _MULTIPLY_ADD * size
+        products = n * p * p / 2 * _MULTIPLY_ADD * size
     passes = 1 if data.code is None else 2
     return products + passes * _read_cost(source) + _solve_cost(p, request)
 
@@ -170,7 +170,7 @@ def _covariance_cost(data: Data, request: Request) -> float:
 def _gram_cost(data: Data, request: Request) -> float:
     source, size = data.source, first_precision(data, request).itemsize
     n, p = source.shape
-    products = n * p * (0.55 * _MULTIPLY_ADD * size * (n / 2 + request.limit) + 0.25 * size)
+    products = n * p * (_MULTIPLY_ADD * size * (n / 2 + request.limit) + 0.25 * size)
     passes = 2 if source.slices_columns else 2 + 8 * n * p * size / settings().memory
     return products + passes * _read_cost(source) + _solve_cost(n, request)
 
@@ -180,9 +180,9 @@ def _pass_cost(data: Data, request: Request) -> float:
     source, side, k = data.source, choose_side(data, request), first_count(request)
     width = block_width(side, k, _is_dear(source))
     if source.is_sparse:
-        products = source.entries() * (0.6 + 0.1 * width)
+        products = source.entries() * width * (0.2 if side.size < 10_000 else 0.4)
     else:
-        products = source.entries() * 2 * width * 0.55 * _MULTIPLY_ADD * side.dtype.itemsize
+        products = source.entries() * (2 * width * _MULTIPLY_ADD + 0.05) * side.dtype.itemsize
         products += source.entries() * 1.5 * (isinstance(side, ByRows) and source.by_columns)
     basis = side.size * width * (30 + 0.3 * (k + 4 * width)) + 1e6 + 300 * (k + 4 * width) ** 2
     return products + _read_cost(source) + basis

@@ -4,7 +4,8 @@ Operands are tiles, indexed `[row, strip, lane]` (see `tiles.py`), and strip-maj
 otherwise. A block has BLOCK_ROWS rows and a few strips. It is given as the tuple
 `(row, strip, strips, depth, ahead, stride)`: its place, its width, the length of its sums, and an
 address to prefetch from, `stride` bytes further at each step, so that the next tile arrives from
-memory at no cost.
+memory at no cost. To prefetch pieces of several rows instead, the tuple goes on with
+`(position, pace, piece)`: then `stride` is between rows, and the position counts rows in fixed point.
 """
 
 from collections.abc import Callable
@@ -28,6 +29,7 @@ from lowdim.kernels._simd import (
 )
 
 _BLOCK = types.UniTuple(types.intp, 6)
+FRACTION_BITS = 24
 
 
 class _Operand:
@@ -70,6 +72,17 @@ def _multiply_add(builder: Any, left: Any, right: Any, total: Any) -> Any:
     return call(builder, name, total.type, total, left, signed)
 
 
+def _emit_look_ahead(builder: Any, step: Any, ahead: Any, stride: Any, *pieces: Any) -> None:
+    if pieces:
+        start, pace, piece = pieces
+        position = builder.add(start, builder.mul(step, pace))
+        step = builder.lshr(position, I64(FRACTION_BITS))
+        fraction = builder.and_(position, I64(2**FRACTION_BITS - 1))
+        ahead = builder.add(ahead, builder.lshr(builder.mul(fraction, piece), I64(FRACTION_BITS)))
+    wanted = builder.add(ahead, builder.mul(step, stride))
+    emit_prefetch(builder, builder.inttoptr(wanted, cgutils.voidptr_t))
+
+
 def _emit_block(
     block: list[Any],
     left: Callable[[Any, int], Any],
@@ -79,7 +92,7 @@ def _emit_block(
 ) -> None:
     """Emit `finish(r, v, sum of left(t, r) * right[t, v] over t)` for each width of block."""
     builder = right.builder
-    strips, depth, ahead, stride = block[2:]
+    strips, depth = block[2:4]
     vector = right.context.get_value_type(vector_like(right.kind))
     count, span = vector.count, 3 if paired else 1
     right.pointer(builder.sub(depth, I64(1)), 0, 0)  # where bounds are checked, checks the depth
@@ -90,8 +103,7 @@ def _emit_block(
                 for _ in range(BLOCK_ROWS)
             ]
             with cgutils.for_range_slice(builder, I64(0), depth, I64(span)) as (first, step):
-                wanted = builder.add(ahead, builder.mul(step, stride))
-                emit_prefetch(builder, builder.inttoptr(wanted, cgutils.voidptr_t))
+                _emit_look_ahead(builder, step, *block[4:])
                 times = [builder.add(first, I64(k)) for k in range(span)]
                 rights = [
                     [right.load(count, 0, v, 0, along=builder.mul(t, I64(count))) for t in times]
@@ -181,4 +193,4 @@ def store_product_block(_: Any, tile: Any, factor: Any, out: Any, block: Any) ->
 
         _emit_block(block, left, right, finish)
 
-    return types.void(tile, factor, out, _BLOCK), codegen
+    return types.void(tile, factor, out, types.UniTuple(types.intp, 9)), codegen

@@ -3,7 +3,17 @@
 from typing import Any
 
 from lowdim.kernels._compile import inner, kernel
-from lowdim.kernels._simd import lanes, load, splat, store, where, with_sign
+from lowdim.kernels._simd import (
+    lane,
+    lanes,
+    load,
+    load_first,
+    splat,
+    store,
+    store_first,
+    where,
+    with_sign,
+)
 from lowdim.kernels.tiles import Array
 
 
@@ -29,5 +39,17 @@ def fix_sign(values: Array, first: int, count: int, tie: float, like: Any) -> No
 @kernel
 def fix_signs(rows: Array, tie: float) -> None:
     """Apply the rule to each row of a C-ordered float64 matrix."""
+    p = rows.shape[1]
     for i in range(len(rows)):
-        fix_sign(rows[i], 0, rows.shape[1], tie, (0.0,))
+        sizes = splat(0, rows)
+        for j in range(0, p, lanes(rows)):
+            size = abs(load_first(rows, (i, j), rows, p - j))
+            sizes = where(size > sizes, size, sizes)
+        largest, first = 0.0, 0
+        for k in range(lanes(rows)):
+            largest = max(largest, lane(sizes, k))
+        while first + 1 < p and not abs(rows[i, first]) > largest * (1 - tie):
+            first += 1
+        sign = -1.0 if rows[i, first] < 0 else 1.0
+        for j in range(0, p, lanes(rows)):
+            store_first(rows, (i, j), load_first(rows, (i, j), rows, p - j) * sign + 0, p - j)

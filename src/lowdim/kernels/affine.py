@@ -19,7 +19,7 @@ from lowdim.kernels._simd import (
     widen,
 )
 from lowdim.kernels.products import multiply
-from lowdim.kernels.tiles import Array, fill_tile, new_tile, upcoming
+from lowdim.kernels.tiles import Array, fill_tile, new_tile, patch
 
 TILE_ROWS = 48
 
@@ -56,7 +56,7 @@ def map_rows(
     for start in range(0, len(rows), len(tile)):
         count = min(len(tile), len(rows) - start)
         fill_tile(rows, start, count, shift, tile)
-        multiply(tile, count, factor, product, upcoming(rows, start + count, count))
+        multiply(tile, count, factor, product, patch(rows, start + count, count, 0, rows.shape[1]))
         if not _write_rows(product, count, bias, out, start):
             return False
     return True
@@ -71,12 +71,12 @@ def round_trip_errors(rows: Array, forward: Any, backward: Any, out: Array, scra
     for start in range(0, len(rows), len(tile)):
         count = min(len(tile), len(rows) - start)
         fill_tile(rows, start, count, shift, tile)
-        multiply(tile, count, factor, scores, upcoming(rows, start + count, count))
+        multiply(tile, count, factor, scores, patch(rows, start + count, count, 0, rows.shape[1]))
         for r in range(count):
             for strip in range(scores.shape[1]):
                 biased = load(scores, (r, strip, 0), tile) + load(bias, strip * lanes(tile), tile)
                 store(scores, (r, strip, 0), biased)
-        multiply(scores, count, back, rebuilt, upcoming(rows, len(rows), count))
+        multiply(scores, count, back, rebuilt, patch(rows, 0, 0, 0, 0))
         for r in range(count):
             total = widen(splat(0, tile))
             for strip in range(tile.shape[1]):

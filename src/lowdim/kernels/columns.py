@@ -11,17 +11,19 @@ import numpy as np
 from lowdim.kernels import _double_double as dd
 from lowdim.kernels._compile import inner, kernel
 from lowdim.kernels._simd import (
+    address,
     any_lane,
     lane,
     lane_sum,
     lanes,
     load_first,
     multiply_add,
+    prefetch,
     splat,
     store_first,
     where,
 )
-from lowdim.kernels.tiles import Array
+from lowdim.kernels.tiles import CACHE_LINE, Array
 
 WEIGHT, MEAN, MEAN_LOW, SQUARES = range(4)
 # Sparse columns also count their stored entries, and the weight of those that are missing.
@@ -29,6 +31,7 @@ STORED, STORED_MISSING = 4, 5
 
 _WIDE, _SCALAR = (0.0,) * 16, (0.0,)
 _RUN_ROWS = 16  # as many streams as the hardware prefetches
+_LOOK_AHEAD = 512
 _MOST_SHIFTS = 3
 _CANCELLATION = 1e3
 
@@ -77,11 +80,14 @@ def add_rows(totals: Array, rows: Array, weights: Array, skips: bool, code: floa
     for start in range(0, len(rows), _RUN_ROWS):
         for j in range(0, p, lanes(_WIDE)):
             shift = load_first(totals, (MEAN, j), _WIDE, p - j)
+            ahead = address(rows) + j * rows.itemsize + _LOOK_AHEAD
             for attempt in range(_MOST_SHIFTS + 1):
                 sums = zero, zero, zero
                 for r in range(start, min(start + _RUN_ROWS, len(rows))):
                     weight = splat(weights[r] if len(weights) else 1.0, _WIDE)
                     values = load_first(rows, (r, j), _WIDE, p - j)
+                    for line in range(0, lanes(_WIDE) * rows.itemsize, CACHE_LINE):
+                        prefetch(ahead + r * rows.strides[0] + line)
                     sums = _add(sums, values, weight, shift, skips, code)
                 done, shift = _pool(totals, j, shift, sums, attempt == _MOST_SHIFTS)
                 if done:

@@ -22,6 +22,7 @@ from lowdim.kernels._cpu import (
     SPARE_ADDERS,
 )
 from lowdim.kernels._register_block import (
+    FRACTION_BITS,
     add_gram_block,
     add_paired_gram_block,
     store_product_block,
@@ -115,17 +116,21 @@ if REGISTER_BLOCKS:
 
     @inner
     def multiply(tile: Array, count: int, factor: Array, out: Array, ahead: Any) -> None:
-        """Set `out[:count]` to `tile[:count] @ factor`, for a row-major `tile`."""
-        depth, strips = factor.shape[:2]
+        """Set `out[:count]` to `tile[:count] @ factor`, for a row-major `tile`.
+
+        `ahead` is what to prefetch meanwhile: `(address, rows, bytes between rows, bytes of each)`.
+        """
+        (depth, strips), (location, rows, stride, piece) = factor.shape[:2], ahead
         panels = -(-strips // BLOCK_VECTORS)
-        location, stride = ahead[0], -(-ahead[1] // (panels * -(-count // BLOCK_ROWS) * depth))
+        position, pace = 0, (rows << FRACTION_BITS) // (panels * -(-count // BLOCK_ROWS) * depth)
         for panel in range(panels):
             # Of even widths, since a panel of one strip is bound by its loads.
             strip = panel * strips // panels
             width = (panel + 1) * strips // panels - strip
             for r in range(0, count, BLOCK_ROWS):
-                store_product_block(tile, factor, out, (r, strip, width, depth, location, stride))
-                location += depth * stride
+                block = r, strip, width, depth, location, stride, position, pace, piece
+                store_product_block(tile, factor, out, block)
+                position += depth * pace
 
 else:
     from lowdim.kernels._blas import blas

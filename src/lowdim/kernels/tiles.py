@@ -107,6 +107,15 @@ def _fill_from_columns(rows: Array, start: int, count: int, shift: Array, tile: 
 
 
 @inner
+def patch(rows: Array, start: int, count: int, left: int, width: int) -> tuple[int, int, int, int]:
+    """Some columns of some rows, as `multiply` prefetches them: nothing unless rows are contiguous."""
+    count = min(count, len(rows) - start) if rows.strides[1] == rows.itemsize else 0
+    location = address(rows) + start * rows.strides[0] + left * rows.itemsize
+    piece = min(width, rows.shape[1] - left) * rows.itemsize
+    return location, max(count, 0), rows.strides[0], piece
+
+
+@inner
 def upcoming(rows: Array, start: int, count: int) -> tuple[int, int]:
     """The address and the size of the rows to prefetch: none unless they are packed closely."""
     size = count * rows.strides[0]

@@ -30,7 +30,7 @@ _NOTHING = np.empty((0, 0))
 _INSTANT_COLUMNS, _INSTANT_WORK = 64, 4e7
 _idle_adders: dict[tuple[int, np.dtype[Any]], Callable[..., bool]] = {}
 _MOST_FILLED = 0.12
-_SPARSE_BLOCK_ROWS, _SORTED_ENTRIES = 2**15, 2**18
+_SPARSE_BLOCK_ROWS, _SORTED_ENTRIES = 2**15, 2**19
 _SCRATCH_ROWS = 2 * TILE_ROWS  # a tile, with room for the least that a rotation needs
 
 Adder = Callable[[Moments, Array, Array], bool]
