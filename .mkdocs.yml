@@ -44,6 +44,7 @@ nav:
   - index.md
   - Guide:
       - which-method.md
+      - recipes.md
       - command-line.md
       - files.md
       - formats.md

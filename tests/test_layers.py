@@ -11,7 +11,7 @@ LAYERS = [
     {"passes"},
     {"_model", "_summaries"},
     {"_accumulator", "_sklearn", "linalg"},
-    {"covariance"},
+    {"columns", "covariance"},
     {"decomposition", "linear_model"},
     {"manifold", "selection"},
     {"_loading", "_warmup", "plot"},

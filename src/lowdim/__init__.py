@@ -21,6 +21,7 @@ __all__ = [
     "StreamingCovariance",
     "SubsetSelector",
     "classical_mds",
+    "column_stats",
     "config",
     "enet_path",
     "kernels",
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from lowdim import kernels, linalg, plot
     from lowdim._config import config, set_config
     from lowdim._loading import load
+    from lowdim.columns import column_stats
     from lowdim.covariance import StreamingCovariance
     from lowdim.decomposition import PCA
     from lowdim.linalg import ConvergenceWarning
@@ -76,6 +78,7 @@ _HOMES = {
     "PCA": "decomposition",
     "Source": "sources",
     "StreamingCovariance": "covariance",
+    "column_stats": "columns",
     "config": "_config",
     "load": "_loading",
     "scan": "sources",

@@ -51,12 +51,9 @@ def _reduce(X: Array) -> None:
 
 def _reduce_wide(X: Array) -> None:
     sparse = scipy.sparse.csr_array(np.where(X > 95, X, 0).astype(working_dtype(X.dtype)))
-    long = scipy.sparse.hstack([sparse] * 50, format="csr")
     for matrix in (X, X.T, X[:20], X[:20].T, sparse, _with_long_indices(sparse)):
         for solver in ("covariance", "gram", "lanczos"):
             PCA(2, solver=solver, tol=0.5, missing="mean", missing_value=1).fit_transform(matrix)
-    for matrix in (long, _with_long_indices(long)):
-        PCA(2, solver="lanczos", tol=0.5).fit(matrix)
 
 
 def _with_long_indices(sparse: Any) -> Any:

@@ -15,12 +15,15 @@ from lowdim._summaries.text import (
     printable,
     table,
 )
-from lowdim.passes.sweep import Blocks, Cost, plan_sweep, sweep
+from lowdim.passes.columns import Columns, Tally, pool_totals
+from lowdim.passes.sweep import Blocks, Cost, fold, plan_sweep
+from lowdim.passes.weights import NO_WEIGHTS
 from lowdim.sources import Source
 from lowdim.sources.remote import RemotePath
 from lowdim.sources.shard import Array
 
 _FIRST_ROWS = 3
+Totals = tuple[Array, Array]  # as `Columns` has them; and the least, the largest and the infinite
 
 
 def describe(source: Source, stats: bool, max_rows: int | None) -> Summary:
@@ -75,17 +78,24 @@ def _statistics(source: Source) -> dict[str, Array]:
     """Of each column's finite values. Unlike a fit, this takes any value, so as to count them."""
     p = source.shape[1]
 
-    def lane(blocks: Blocks) -> Array:
-        totals = _totals(np.empty((0, p)), None)
+    def lane(blocks: Blocks) -> Totals:
+        tally, ends = Tally(p, np.nan), np.array([[np.inf], [-np.inf], [0]]).repeat(p, axis=1)
         for _, rows in blocks:
-            totals = _pooled(totals, _totals(rows, source.missing_code))
-        return totals
+            values = rows.astype(np.float64)
+            ends[2] += np.isinf(values).sum(axis=0)
+            values[np.isinf(values) | (values == source.missing_code)] = np.nan
+            tally.add(values, NO_WEIGHTS)
+            np.fmin(ends[0], np.fmin.reduce(values), out=ends[0])
+            np.fmax(ends[1], np.fmax.reduce(values), out=ends[1])
+        return tally.result().totals, ends
 
-    plan = plan_sweep(source, Cost(200 * p, 200 * p, 12 * p), f"Statistics of {p:,} columns")
-    totals, *others = sweep(source, plan, lane, "statistics")
-    for other in others:
-        totals = _pooled(totals, other)
-    count, mean, squares, low, high, infinite = totals
+    def merge(a: Totals, b: Totals) -> Totals:
+        ends = np.fmin(a[1][0], b[1][0]), np.fmax(a[1][1], b[1][1]), a[1][2] + b[1][2]
+        return pool_totals(a[0], b[0]), np.array(ends)
+
+    plan = plan_sweep(source, Cost(200 * p, 300 * p, 12 * p), f"Statistics of {p:,} columns")
+    totals, (low, high, infinite) = fold(source, plan, lane, merge, "statistics")
+    count, mean, squares = (columns := Columns(totals)).weights, columns.mean, columns.squares
     return {
         "min": np.where(count, low, np.nan),
         "max": np.where(count, high, np.nan),
@@ -94,29 +104,3 @@ def _statistics(source: Source) -> dict[str, Array]:
         "missing": (len(source) - count - infinite).astype(np.int64),
         "infinite": infinite.astype(np.int64),
     }
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def _totals(rows: Array, missing_code: int | None) -> Array:
-    values = rows.astype(np.float64)
-    absent = ~np.isfinite(values) if missing_code is None else values == missing_code
-    infinite = np.isinf(values).sum(axis=0)
-    values[absent] = np.nan
-    low = np.fmin.reduce(values, initial=np.inf)
-    high = np.fmax.reduce(values, initial=-np.inf)
-    count, shift = len(rows) - absent.sum(axis=0), np.where(low <= high, low, 0)
-    values -= shift  # which leaves a constant column exactly 0
-    values[absent] = 0
-    offset = values.sum(axis=0) / count.clip(1)
-    values -= offset
-    values[absent] = 0
-    squares = np.einsum("ij,ij->j", values, values)
-    return np.array([count, shift + offset, squares, low, high, infinite])
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def _pooled(a: Array, b: Array) -> Array:
-    count, gap = a[0] + b[0], b[1] - a[1]
-    share = b[0] / count.clip(1)
-    mean, squares = a[1] + share * gap, a[2] + b[2] + a[0] * share * gap * gap
-    return np.array([count, mean, squares, np.fmin(a[3], b[3]), np.fmax(a[4], b[4]), a[5] + b[5]])

@@ -22,7 +22,7 @@ from lowdim.linalg.operators import Product
 from lowdim.linalg.top import leading_eigenpairs
 from lowdim.passes.affine import FLOAT64
 from lowdim.passes.columns import BYTES_A_COLUMN
-from lowdim.passes.scatter import TILE_ROWS
+from lowdim.passes.scatter import SPARSE_WIDTH, TILE_ROWS
 from lowdim.passes.sweep import require_memory
 from lowdim.passes.threads import Team
 from lowdim.sources.shard import Array
@@ -89,7 +89,7 @@ def block_width(side: Side, k: int, reading_is_dear: bool) -> int:
     if reading_is_dear:
         return min(-(-(k + k // 4 + 12) // 16) * 16, 256)
     if isinstance(side, BySparseRows):
-        return 8
+        return SPARSE_WIDTH
     return 16 if k <= 24 or side.dtype == FLOAT64 else 32
 
 

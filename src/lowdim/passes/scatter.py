@@ -17,7 +17,8 @@ from lowdim.sources.shard import Array
 
 TILE_ROWS = kernels.TILE_ROWS
 _VECTOR = strided(np.float64, 1)
-_WIDEST_GROUP = 16
+SPARSE_WIDTH = 8  # a cache line
+_LIKE = (0.0,) * SPARSE_WIDTH
 
 Centring = tuple[Array, bool, bool, float]
 
@@ -66,8 +67,7 @@ class DenseProduct:
 def pack_sparse(vectors: Array) -> Array:
     """Vectors, given as rows, interleaved in groups that fill registers: `[group, entry, lane]`."""
     count, size = vectors.shape
-    width = min(max(1 << (count - 1).bit_length(), 2), _WIDEST_GROUP)
-    groups = -(-count // width)
+    width, groups = SPARSE_WIDTH, -(-count // SPARSE_WIDTH)
     packed = aligned_zeros(groups * size * width, np.float64).reshape(groups, size, width)
     for group, first in zip(packed, range(0, count, width), strict=True):
         group[:, : count - first] = vectors[first : first + width].T
@@ -79,15 +79,15 @@ class SparseProduct:
 
     def __init__(self, packed: Array, offsets: Array) -> None:
         groups, size, width = packed.shape
-        self._packed, self._offsets, self._like = packed, offsets, (0.0,) * width
+        self._packed, self._offsets = packed, offsets
         self.sums = aligned_zeros(packed.size + groups * width, np.float64)
         self.sums = self.sums.reshape(groups, size + 1, width)
 
     def add(self, rows: Any, factors: Array) -> None:
         arrays = csr_arrays(rows)
-        kernel = _sparse_kernel(csr_type(arrays), len(self._like))
+        kernel = _sparse_kernel(csr_type(arrays))
         for vectors, offset, sums in zip(self._packed, self._offsets, self.sums, strict=True):
-            kernel(arrays, factors, vectors, offset, sums, self._like)
+            kernel(arrays, factors, vectors, offset, sums, _LIKE)
 
 
 def unpack_sparse(sums: Array, centre: Array, out: Array) -> None:
@@ -118,7 +118,7 @@ def _dense_kernel(stored: np.dtype[Any], working: np.dtype[Any]) -> Any:
 
 
 @functools.cache
-def _sparse_kernel(matrix: Any, width: int) -> Any:
-    vectors, sums, like = strided(np.float64), types.float64[:, ::1], typeof((0.0,) * width)
+def _sparse_kernel(matrix: Any) -> Any:
+    vectors, sums, like = strided(np.float64), types.float64[:, ::1], typeof(_LIKE)
     vectors = vectors.copy(layout="C")
     return compile_for(kernels.add_sparse_product, matrix, _VECTOR, vectors, _VECTOR, sums, like)

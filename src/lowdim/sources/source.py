@@ -111,7 +111,7 @@ class Source:
         return {name: np.concatenate(part or [np.empty(0)]) for name, part in parts.items()}
 
     def select(self, columns: Any) -> "Source":
-        """Some of the columns, by their positions here."""
+        """Some of the columns, by a slice, a mask or their positions here."""
         numbers = self._numbers
         if isinstance(numbers, range):
             numbers = np.arange(len(numbers))

@@ -20,7 +20,6 @@ class Tree(abc.ABC):
 
     errors: tuple[type[Exception], ...]
     chunk_copies: int  # of each chunk of a read, that the library holds beside the result
-    decodes_one_chunk: bool  # at a time
 
     def __init__(self, path: Path) -> None:
         self.path, self.name = path.absolute(), str(path)
@@ -34,6 +33,10 @@ class Tree(abc.ABC):
     @abc.abstractmethod
     def reader(self, key: str) -> contextlib.AbstractContextManager[Read]:
         """Yield a function that reads a region of an array, with text as `str`."""
+
+    def chunks_at_once(self, array: Any) -> int:
+        """How many the library decodes at a time."""
+        return 1
 
     @abc.abstractmethod
     def watch(self, key: str, array: Any) -> None:
@@ -58,6 +61,7 @@ class ChunkedShard(DecodedShard):
         n, p = self.shape = shape[0], shape[1]
         self._chunk = rows, width = (*(array.chunks or (1, max(p, 1))), 1)[:2]
         self._tiles_are_tall = rows >= width
+        self._busy_bytes = tree.chunks_at_once(array) * rows * width * self.dtype.itemsize
         self.slices_columns = 4 * width <= p
         self.column_major = self.slices_columns and 2 * rows >= n
         self.seeks = n > 256 * self._piece_rows(p)
@@ -89,7 +93,7 @@ class ChunkedShard(DecodedShard):
     def _decoding_bytes(self, width: int) -> int:
         rows, size = self._piece_rows(width), self.dtype.itemsize
         piece = min(rows, max(self.shape[0], self._chunk[0])) * width * size
-        busy = self._chunk[0] * self._chunk[1] * size if self._tree.decodes_one_chunk else piece
+        busy = min(self._busy_bytes, max(piece, self._chunk[0] * self._chunk[1] * size))
         # The caller's block may still lie in the piece before.
         return 2 * piece + self._tree.chunk_copies * busy
 

@@ -19,7 +19,7 @@ _INDEX_CACHE = 2**17
 
 class HDF5Tree(Tree):
     errors = OSError, EOFError, KeyError, RuntimeError, ValueError
-    chunk_copies, decodes_one_chunk = 3, True
+    chunk_copies = 3
 
     @contextlib.contextmanager
     def root(self) -> Iterator[Any]:

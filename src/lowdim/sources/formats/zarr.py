@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,7 +24,7 @@ class ZarrTree(Tree):
     """A missing chunk reads as the fill value, so each chunk's file is watched on its own."""
 
     errors = OSError, EOFError, KeyError, RuntimeError, TypeError, ValueError, zlib.error
-    chunk_copies, decodes_one_chunk = 4, False
+    chunk_copies = 4
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -41,6 +42,10 @@ class ZarrTree(Tree):
 
     def children(self, group: Any) -> Iterator[tuple[str, Any]]:
         return iter(group.members())
+
+    def chunks_at_once(self, array: Any) -> int:
+        at_once = zarr.config.get("async.concurrency")
+        return at_once if at_once and not array.shards else sys.maxsize
 
     def _version(self, key: str, name: str) -> int:
         try:
