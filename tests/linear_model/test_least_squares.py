@@ -9,7 +9,17 @@ from sklearn.model_selection import KFold
 
 import lowdim
 from lowdim import PCR, LinearRegression, Ridge, RidgeCV
-from tests.reference import DATA, needs_data, published, regression, ridge, svd_pca, table
+from tests.reference import (
+    DATA,
+    centred,
+    needs_data,
+    published,
+    regression,
+    ridge,
+    svd_pca,
+    table,
+    with_singular_values,
+)
 
 POLYNOMIALS = {"Filip": 10, "Pontius": 2, "Norris": 1, "NoInt1": 1, "NoInt2": 1}
 POLYNOMIALS |= {f"Wampler{i}": 5 for i in range(1, 6)}
@@ -47,7 +57,9 @@ def test_dependent_columns_give_the_least_norm_and_the_rank(n, dtype):
     X = np.column_stack([a, b, a, a + b, np.full(n, 0.1, dtype), c])
     model = LinearRegression().fit(X, 5 * a + c + 1.0)
     assert model.rank_ == 3
-    check(model, ([2, -1, 2, 1, 0, 1], 1), 100 * np.finfo(dtype).eps)
+    tol = 100 * np.finfo(dtype).eps
+    assert_allclose(model.coef_, [2, -1, 2, 1, 0, 1], tol, tol)
+    assert abs(model.intercept_ - 1) <= tol * X.mean(axis=0).sum()
 
 
 @pytest.mark.parametrize(("dtype", "size"), [("f8", 1e8), ("f8", 1e12), ("f4", 1e8)])
@@ -242,3 +254,14 @@ def test_longley_and_gasoline():
     assert_allclose(
         [100 * PCR(k).fit(X, y).score(X, y) for k in range(1, 11)], percent["y"], atol=1e-4
     )
+
+
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_many_ill_conditioned_columns_are_refined_against_the_rows(offset):
+    rng = np.random.default_rng(0)
+    X = with_singular_values(900, np.logspace(0, -4, 60)) + offset
+    y, weights = centred(X) @ rng.normal(size=60) + 1e-3 * rng.normal(size=900), np.arange(900) % 3
+    model = lowdim.LinearRegression().fit(X, y, weights)
+    rows, targets = (centred(np.repeat(part, weights, axis=0)) for part in (X, y))
+    assert_allclose(model.coef_, np.linalg.lstsq(rows, targets)[0], atol=1e-10)
+    assert model.n_passes_ <= 3

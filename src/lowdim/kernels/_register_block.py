@@ -5,7 +5,7 @@ otherwise. A block has BLOCK_ROWS rows and a few strips. It is given as the tupl
 `(row, strip, strips, depth, ahead, stride)`: its place, its width, the length of its sums, and an
 address to prefetch from, `stride` bytes further at each step, so that the next tile arrives from
 memory at no cost. To prefetch pieces of several rows instead, the tuple goes on with
-`(position, pace, piece)`: then `stride` is between rows, and the position counts rows in fixed point.
+`(position, pace, piece)`: `stride` is then between rows, which the position counts in fixed point.
 """
 
 from collections.abc import Callable

@@ -220,10 +220,15 @@ def read_scatter(moments: Floats, denominator: float, out: Floats) -> None:
     p = feature_count(moments)
     block = 32  # mirrored in blocks, to stay in cache
     for top in range(0, p, block):
-        for left in range(top, p, block):
-            for i in range(top, min(top + block, p)):
-                for j in range(max(i, left), min(left + block, p)):
-                    out[i, j] = out[j, i] = moments[SCATTER + i, j] / denominator
+        bottom = min(top + block, p)
+        for i in range(top, bottom):
+            given, row = moments[SCATTER + i, i:p], out[i, i:]
+            for j in range(len(row)):
+                row[j] = given[j] / denominator
+        for j in range(top, p):
+            column, mirror = out[top : min(bottom, j), j], out[j, top:]
+            for i in range(len(column)):
+                mirror[i] = column[i]
     for i in range(p):
         if moments[SCATTER + i, i] <= moments[FLOOR, i]:
             for j in range(p):

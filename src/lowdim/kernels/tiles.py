@@ -108,7 +108,7 @@ def _fill_from_columns(rows: Array, start: int, count: int, shift: Array, tile: 
 
 @inner
 def patch(rows: Array, start: int, count: int, left: int, width: int) -> tuple[int, int, int, int]:
-    """Some columns of some rows, as `multiply` prefetches them: nothing unless rows are contiguous."""
+    """Some columns of some rows, for `multiply` to prefetch: none unless rows are contiguous."""
     count = min(count, len(rows) - start) if rows.strides[1] == rows.itemsize else 0
     location = address(rows) + start * rows.strides[0] + left * rows.itemsize
     piece = min(width, rows.shape[1] - left) * rows.itemsize

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from lowdim._config import settings
+from lowdim.kernels import gram_schmidt
 from lowdim.passes.threads import Team
 from lowdim.sources.shard import Array
 
 _THREAD_ENTRIES = 4e5
 _CHUNK_ENTRIES = 2**16  # stays in cache between two products
+_SMALL_WORK = 5e5
 _CLEAN = 2e-14  # so small a departure from orthonormality is not worth a sweep
 
 
@@ -57,6 +59,11 @@ def orthonormalize_last(
     known = len(vectors) - count
     block, coefficients = vectors[known:], np.eye(count, len(vectors), known)
     first = max(known - recent, 0) if recent else 0
+    if count * vectors.size <= _SMALL_WORK:
+        given, found = block.copy(), np.zeros(coefficients.shape)
+        if gram_schmidt.orthonormalize_last(vectors, found, first):
+            return found
+        block[...] = given
     was_dependent = False
     while True:
         span = vectors[first:]

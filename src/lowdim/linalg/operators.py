@@ -13,8 +13,9 @@ from numba import types
 from lowdim._config import settings
 from lowdim.kernels import symmetric
 from lowdim.kernels._compile import compile_for, strided
-from lowdim.kernels.tiles import as_kernel_input, kernel_dtype
+from lowdim.kernels.tiles import kernel_dtype
 from lowdim.linalg.jacobi import matrix_fault
+from lowdim.passes.columns import with_contiguous_rows
 from lowdim.passes.sweep import Cost, plan_sweep
 from lowdim.passes.threads import Cancelled, Team
 from lowdim.sources import Source, as_source
@@ -23,7 +24,7 @@ from lowdim.sources.shard import Array, check_dtype
 from lowdim.sources.sparse import checked_sparse
 
 EPSILON = 2.0**-52
-_THREAD_ENTRIES = 2e5  # fewer do not repay a hand-over between threads
+_THREAD_ENTRIES = 3e5  # fewer do not repay a hand-over between threads
 _CALL_ENTRIES = 2**24
 
 
@@ -115,6 +116,9 @@ class DenseOperator(Operator):
             min(max(self.size**2 / 2 / _THREAD_ENTRIES, 1), settings().thread_count())
         )
         self._block_rows = max(_CALL_ENTRIES // self.size // 4, 1) * 4
+        self._whole = None  # a small matrix, as the kernel takes it
+        if self.in_memory and self._threads == 1 and self._block_rows >= self.size:
+            self._whole = with_contiguous_rows(self._source.slab(0, self.size))
         if not self.in_memory:
             cost = Cost(
                 self.size,
@@ -127,11 +131,16 @@ class DenseOperator(Operator):
         n, kernel = self.size, _triangle_kernel(self.dtype)
         self._backwards = not self._backwards
         even = np.vstack([x, x[:1]]) if len(x) % 2 else x
+        if self._whole is not None:
+            part = np.zeros(even.shape)
+            kernel(self._whole, 0, even, part, upper, self._backwards)
+            out[...] = part[: len(x)]
+            return
         # Equal areas of the triangle, or equal rows when whole rows have to be read.
-        shares = np.linspace(0, 1, self._threads + 1)
+        shares = [i / self._threads for i in range(self._threads)]
         if self.in_memory:
-            shares = 1 - np.sqrt(1 - shares) if upper else np.sqrt(shares)
-        edges = [*(int(share * n) // 4 * 4 for share in shares[:-1]), n]
+            shares = [1 - (1 - share) ** 0.5 if upper else share**0.5 for share in shares]
+        edges = [*(int(share * n) // 4 * 4 for share in shares), n]
 
         def lane(index: int, failed: threading.Event) -> Array:
             part = np.zeros(even.shape)
@@ -140,8 +149,7 @@ class DenseOperator(Operator):
             ):
                 if failed.is_set():
                     raise Cancelled
-                rows = rows if rows.strides[1] == rows.itemsize else np.ascontiguousarray(rows)
-                kernel(as_kernel_input(rows), first, even, part, upper, self._backwards)
+                kernel(with_contiguous_rows(rows), first, even, part, upper, self._backwards)
             return part[: len(x)]
 
         out[...], *others = self.team.run(self._threads, lane)

@@ -32,8 +32,8 @@ from lowdim.sources.source import sparse_matrix
 from lowdim.sources.stream import ONE_PASS_ONLY, Stream
 
 Results = dict[str, Any]
-# So few products take under a millisecond in double-double.
-_EXACT_PRODUCTS = 2**22
+# So few products cost no more in double-double than the checks that float64 needs.
+_EXACT_PRODUCTS = 2**16
 
 
 class LinearModel(Regressor):
@@ -106,7 +106,7 @@ class LinearModel(Regressor):
             code = self._missing_code(data.X)
             data.fill_with_means(math.nan if code is None else code)
         if self._is_tall(data, folds):
-            exact = self._prefers_exact and data.n * data.p**2 <= _EXACT_PRODUCTS
+            exact = self._prefers_exact and data.n * (data.p**2 + 128) <= _EXACT_PRODUCTS
             with solver_threads(data.p):
                 try:
                     statistics = gather_statistics(data, folds, exact)

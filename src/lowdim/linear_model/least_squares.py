@@ -10,11 +10,15 @@ from lowdim.linear_model.folds import Folds
 from lowdim.linear_model.inference import Inference, infer
 from lowdim.linear_model.tall import Elimination, Sample, Statistics
 from lowdim.linear_model.wide_decomposition import WideDecomposition
-from lowdim.passes.threads import solver_threads
+from lowdim.linear_model.wide_rows import WideRows
+from lowdim.passes.slabs import add_to
+from lowdim.passes.sweep import Blocks, Cost, fold, plan_sweep
+from lowdim.passes.threads import blas_threads, solver_threads
 from lowdim.sources.shard import Array
 
 # Float64 normal equations lose the digits of their condition number: at most this many.
 _MOST_CONDITION = 1e5
+_MOST_REFINED_CONDITION, _REFINED_COLUMNS = 1e11, 50
 
 
 class LinearRegression(LinearModel):
@@ -56,13 +60,15 @@ class LinearRegression(LinearModel):
         return 0.0, False
 
     def _solve_tall(self, statistics: Statistics, data: Dataset | None) -> Results:
-        return solve_ridge(statistics.whole(self.fit_intercept), *self._penalty())
+        return solve_ridge(statistics.whole(self.fit_intercept), *self._penalty(), data)
 
     def _solve_wide(self, data: Dataset, folds: Folds) -> Results:
         alpha, standardize = self._penalty()
         with solver_threads(data.n):
-            svd = WideDecomposition(data, data.row_weights, self.fit_intercept, standardize)
-            return solve_wide_ridge(svd, alpha)
+            rows = WideRows(data, data.row_weights, self.fit_intercept, standardize)
+            return _by_dual_cholesky(rows, alpha) or solve_wide_ridge(
+                WideDecomposition(rows, try_gram=False), alpha
+            )
 
 
 class Ridge(LinearRegression):
@@ -100,10 +106,13 @@ def _rank(alpha: float, rank: int) -> Results:
     return {} if alpha else {"rank_": rank}
 
 
-def solve_ridge(sample: Sample, alpha: float, standardize: bool) -> Results:
+def solve_ridge(
+    sample: Sample, alpha: float, standardize: bool, data: Dataset | None = None
+) -> Results:
+    """`data` holds the rows of `sample`, if they can be read again."""
     p, scale = sample.p, sample.scale(standardize)
     ridge = alpha * scale**2
-    if not (sample.is_exact and p <= 200) and (solved := _by_cholesky(sample, ridge)):
+    if not (sample.is_exact and p <= 200) and (solved := _by_cholesky(sample, ridge, data)):
         coef, rank = solved
         return {"coef_": coef, "intercept_": sample.intercepts(coef)} | _rank(alpha, rank)
 
@@ -138,19 +147,74 @@ def _slide_to_least_norm(sample: Sample, reduced: Elimination, coef: Array, scal
     return null @ amounts * (harm <= 1e-3 * squares[p:])  # the fit comes before the norm
 
 
-def _by_cholesky(sample: Sample, ridge: Array) -> tuple[Array, int] | None:
-    """The coefficients and the rank, if the scaled normal equations are well conditioned."""
+def _factor(matrix: Array, norm: float) -> tuple[Array, float]:
+    """From the upper triangle, the Cholesky factor in its place, and the condition number."""
+    factor, failed = lapack.dpotrf(matrix, overwrite_a=True, clean=False)
+    return factor, np.inf if failed else 1 / max(lapack.dpocon(factor, norm)[0], 1e-300)
+
+
+def _by_cholesky(sample: Sample, ridge: Array, data: Dataset | None) -> tuple[Array, int] | None:
+    """The coefficients and the rank, if the scaled normal equations are well enough conditioned."""
     p, scatter = sample.p, sample.scatter
-    live = np.flatnonzero(scatter.diagonal()[:p])
-    coef = np.zeros((len(scatter) - p, p))
-    if not len(live):
+    squares, coef = scatter.diagonal()[:p], np.zeros((len(scatter) - p, p))
+    if not (rank := int(np.count_nonzero(squares))):
         return coef, 0
-    sizes = np.sqrt(scatter.diagonal()[live] + ridge[live])
-    matrix = scatter[np.ix_(live, live)] / np.outer(sizes, sizes)
-    np.fill_diagonal(matrix, 1)
-    norm = abs(matrix).sum(axis=0).max()
-    factor, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
-    if failed or lapack.dpocon(factor, norm)[0] * _MOST_CONDITION < 1:
+    # A constant column gets a unit diagonal entry, and nothing else.
+    inverse = (squares > 0) / np.sqrt(np.where(squares > 0, squares + ridge, 1))
+    matrix = scatter[:p, :p] * inverse
+    matrix *= inverse[:, None]
+    matrix.flat[:: p + 1] = 1
+    factor, condition = _factor(matrix.T, lapack.dlange("1", matrix.T))
+
+    def solved(right: Array) -> Array:
+        return lapack.dpotrs(factor, (right * inverse).T)[0].T * inverse
+
+    if condition <= _MOST_CONDITION:
+        return solved(scatter[p:, :p]), rank
+    # With many columns, correcting against the rows costs far less than double-double sums.
+    if data is None or p < _REFINED_COLUMNS or condition > _MOST_REFINED_CONDITION:
         return None
-    coef[:, live] = lapack.dpotrs(factor, scatter[live, p:] / sizes[:, None])[0].T / sizes
-    return coef, len(live)
+    if (factor.diagonal() ** 2 <= 100 * sample.floors()[:p] * inverse**2).any():
+        return None  # a column may be dependent, within the rounding of the input
+    coef = solved(scatter[p:, :p])
+    for _ in range(2):
+        step = solved(_gradient(data, sample.mean, sample.mean_low, coef) - ridge * coef)
+        coef += step
+        sizes = [abs(part * np.sqrt(squares)).max(axis=1) for part in (step, coef)]
+        if (sizes[0] <= 1e-6 * sizes[1]).all():  # what is left is about the square of that
+            return coef, rank
+    return None
+
+
+def _gradient(data: Dataset, mean: Array, low: Array, coef: Array) -> Array:
+    """r'WX for the residuals r of the centred rows, in one pass."""
+    p, t = data.p, len(coef)
+
+    def lane(blocks: Blocks) -> Array:
+        total = np.zeros((t, p))
+        for first, rows in blocks:
+            weights, rows = data.weights.block(first, len(rows)), rows - mean - low
+            if len(weights):
+                rows = rows[weights > 0] * np.sqrt(weights[weights > 0, None])
+            total += (rows[:, p:].T - coef @ rows[:, :p].T) @ rows[:, :p]
+        return total
+
+    cost = Cost(2 * coef.size, row_bytes=32 * (p + t), shared_bytes=40 * p * p)
+    data.n_passes += 1
+    with blas_threads(1):
+        return fold(data.joined, plan_sweep(data.joined, cost, "Refining"), lane, add_to, "refine")
+
+
+def _by_dual_cholesky(rows: WideRows, alpha: float) -> Results | None:
+    """The coefficients are X'(X X' + alpha I)^-1 y, if that matrix is well conditioned."""
+    gram = rows.gram()
+    gram.flat[:: rows.n + 1] += alpha
+    sums = abs(gram)
+    factor, condition = _factor(gram, (sums.sum(0) + sums.sum(1) - sums.diagonal()).max())
+    if condition > 10 * _MOST_CONDITION:
+        return None
+    duals, coef = lapack.dpotrs(factor, rows.y)[0].T, np.empty((rows.y.shape[1], rows.data.p))
+    for part, slab in rows.slabs():
+        coef[:, part] = duals @ slab / rows.scale[part]
+    results = {"coef_": coef, "intercept_": rows.y_mean - coef @ rows.x_mean}
+    return results | _rank(alpha, rows.n - rows.fit_intercept)

@@ -14,6 +14,7 @@ from lowdim.linear_model.holdout import holdout_errors, split_weights
 from lowdim.linear_model.least_squares import solve_ridge, solve_wide_ridge
 from lowdim.linear_model.tall import Statistics
 from lowdim.linear_model.wide_decomposition import WideDecomposition
+from lowdim.linear_model.wide_rows import WideRows
 from lowdim.passes.threads import solver_threads
 from lowdim.sources.shard import Array
 
@@ -50,7 +51,7 @@ class _SpectralModel(LinearModel):
         return np.transpose(errors)
 
     def _wide(self, data: Dataset, weights: Array) -> WideDecomposition:
-        return WideDecomposition(data, weights, self.fit_intercept, self.standardize)
+        return WideDecomposition(WideRows(data, weights, self.fit_intercept, self.standardize))
 
 
 class RidgeCV(_SpectralModel):
@@ -117,7 +118,7 @@ class RidgeCV(_SpectralModel):
         else:
             errors = self._tall_errors(statistics, self._shares, ridge=least)
             results = self._choice(*summarise(errors)) | {"mse_path_": errors}
-        return results | solve_ridge(whole, results["alpha_"], self.standardize)
+        return results | solve_ridge(whole, results["alpha_"], self.standardize, data)
 
     def _solve_wide(self, data: Dataset, folds: Folds) -> Results:
         if data.n < 2:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lowdim.kernels import elimination
-from lowdim.kernels.moments import uncentre
+from lowdim.kernels.moments import MEAN_LOW, uncentre
 from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.folds import Folds, check_split_weights
 from lowdim.passes.affine import FLOAT64
@@ -63,6 +63,11 @@ class Sample:
         deviations = np.sqrt(self._centred.diagonal()[: self.p] / self.weight)
         return np.where(deviations > 0, deviations, 1.0)
 
+    @property
+    def mean_low(self) -> Array:
+        """What rounding `mean` to float64 left out."""
+        return self._moments.array[MEAN_LOW, : len(self.mean)]
+
     def scale(self, standardize: bool) -> Array:
         return self.deviations if standardize else np.ones(self.p)
 
@@ -78,6 +83,12 @@ class Sample:
     def is_exact(self) -> bool:
         return self._stats.exact
 
+    def floors(self, of_input: bool = True) -> Array:
+        """For each column, the sum of squares that is only rounding, of the sums or the input."""
+        floor, rounding = np.empty(len(self.mean)), 1e-30 if self.is_exact else ROUNDING
+        elimination.set_floors(self._moments.array, rounding, self._stats.epsilon * of_input, floor)
+        return floor
+
     def eliminated(self, ridge: Array, with_targets: bool = False) -> "Elimination":
         """Eliminate every column of X that is not, within rounding, in the span of the others.
 
@@ -87,12 +98,7 @@ class Sample:
         q = len(self.mean)
         table = np.empty((2, q + 1, q))
         elimination.fill_table(self._moments.array, ridge, table)
-        floor, order = np.empty(q), np.arange(q if with_targets else self.p)
-        precisions = (
-            1e-30 if self.is_exact else ROUNDING,
-            0 if with_targets else self._stats.epsilon,
-        )
-        elimination.set_floors(self._moments.array, *map(float, precisions), floor)
+        floor, order = self.floors(not with_targets), np.arange(q if with_targets else self.p)
         factor, rank, most = np.empty((len(order), q)), 0, 0
         while rank == most < len(order):
             stop_if_cancelled()
