@@ -50,13 +50,14 @@ class _Limits(NamedTuple):
     smallest: float
     asymmetry: float
     tie: float
+    small_angle: float  # the square of one whose fourth power is rounding
 
 
 @inner
 def _limits(work: Array) -> _Limits:
     if work.itemsize == 4:
-        return _Limits(2.0**-24, 2.0**48, 2.0**-62, 2.0**-126, 1e-5, 1e-5)
-    return _Limits(2.0**-53, 2.0**490, 2.0**-510, 2.0**-1022, 1e-10, 1e-9)
+        return _Limits(2.0**-24, 2.0**48, 2.0**-62, 2.0**-126, 1e-5, 1e-5, 2.0**-12)
+    return _Limits(2.0**-53, 2.0**490, 2.0**-510, 2.0**-1022, 1e-10, 1e-9, 2.0**-27)
 
 
 # `work` holds the matrix, the eigenvectors as rows, two spare rows, the scale and the asymmetry.
@@ -142,16 +143,19 @@ def _choose_rotation(work: Array, d: int, p: int, q: int, like: Any) -> bool:
         return False
     half_gap = (aqq - app) * 0.5
     rise = where(active, apq * with_sign(1, half_gap), 0)
-    if lanes(like) == 1 and any_lane(half_gap * half_gap * limits.epsilon > square):
-        # So small an angle is its own sine and tangent, which spares the wait for two roots.
-        cosine, sine = splat(1, like), apq / (aqq - app)
-        shift = sine * apq
+    if lanes(like) == 1 and any_lane(half_gap * half_gap * limits.small_angle > square):
+        # Two terms of each series are exact for so small an angle, and spare the wait for roots.
+        angle = apq / (aqq - app)
+        squared = angle * angle
+        cosine, sine = 1 - squared * 0.5, multiply_add(squared * -1.5, angle, angle)
+        shift = multiply_add(squared * -1, angle, angle) * apq
     else:
         # The tangent is rise / run. Idle lanes get 0 / 1, which changes no bit.
         run = abs(half_gap) + square_root(multiply_add(half_gap, half_gap, square))
         run = where(active, run, 1)
-        length = square_root(multiply_add(run, run, rise * rise))
-        cosine, sine, shift = run / length, rise / length, rise / run * apq
+        squared = multiply_add(run, run, rise * rise)
+        length, inverse = square_root(squared), 1 / squared  # neither waits for the other
+        cosine, sine, shift = run * inverse * length, rise * inverse * length, rise / run * apq
     _put(work, spare + p, cosine)
     _put(work, spare + q, sine)
     _put(work, pp, app - shift)
@@ -300,7 +304,13 @@ def jacobi_eigh_into(A: Array, eigenvalues: Array, eigenvectors: Array, work: Ar
     require_floats(eigenvectors)
     like, start = (work[0],), np.intp(0)
     begin(A[None], start, work, like)
-    converged = _converge(work, d, eigenvectors.size > 0, like)
+    # A constant size is compiled apart, with its loops unrolled. These are the sizes of geometry.
+    if d == 3:
+        converged = _converge(work, 3, eigenvectors.size > 0, like)
+    elif d == 6:
+        converged = _converge(work, 6, eigenvectors.size > 0, like)
+    else:
+        converged = _converge(work, d, eigenvectors.size > 0, like)
     if first_fault(work, d, like)[0] == NOT_FINITE:
         eigenvalues.fill(np.nan)
         eigenvectors.fill(np.nan)
@@ -328,6 +338,7 @@ def jacobi_eigh(A: Array) -> Eigh:
     results are NaN and `converged` is False.
     """
     d, real = len(A), real_dtype(A)
-    values, vectors = np.empty(d, real), np.empty((d, d), real)
+    both = np.empty((d + 1, d), real)  # an allocation costs a small matrix a tenth of its time
+    values, vectors = both[d], both[:d]
     converged = jacobi_eigh_into(A, values, vectors, np.empty(work_entries(d), real))
     return Eigh(values, vectors, converged)
