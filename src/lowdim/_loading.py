@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import lowdim
-from lowdim._model import FORMAT_VERSION, HEADER_KEY, Model, Picked
+from lowdim._model import FORMAT_VERSION, HEADER_KEY, Beside, Model, Picked
 from lowdim.passes.sweep import require_memory
 from lowdim.sources.files import MOST_COLUMNS, open_zip, read_arrays
 from lowdim.sources.outputs import StrPath
@@ -53,4 +53,6 @@ def _rebuild(header: dict[str, Any], arrays: dict[str, Any]) -> Model:
     model._restore(header["state"] | arrays)
     if picked := header.get("picked"):
         model._picked = Picked(*picked)
+    if beside := header.get("beside"):
+        model._beside = Beside(*(list(map(str, names)) for names in beside))
     return model

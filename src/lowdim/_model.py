@@ -44,6 +44,13 @@ class Picked(NamedTuple):
     columns: list[int]
 
 
+class Beside(NamedTuple):
+    """The columns that the command line read as labels: those it carried, and those it dropped."""
+
+    carried: list[str]
+    dropped: list[str]
+
+
 class Model:
     """Subclasses store each constructor argument, unchanged, under its own name."""
 
@@ -51,6 +58,7 @@ class Model:
     feature_names_in_: Array
     _inputs: frozenset[Path] = frozenset()
     _picked: Picked | None = None
+    _beside: Beside | None = None
 
     def _keep_params(self, arguments: dict[str, Any]) -> None:
         """Store a long constructor's `locals()`."""
@@ -99,6 +107,7 @@ class Model:
             "n_features": self.n_features_in_,
             "feature_names": None if names is None else list(names),
             "picked": self._picked,
+            "beside": self._beside,
             "state": {key: value for key, value in state.items() if key not in arrays},
         }
         arrays[HEADER_KEY] = np.array(json.dumps(header, default=_plain))
@@ -128,6 +137,7 @@ class Model:
         self.n_features_in_ = count
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.pop("_picked", None)
+        self.__dict__.pop("_beside", None)
         if names is not None:
             self.feature_names_in_ = np.array(list(names), dtype=object)
 

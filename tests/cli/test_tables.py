@@ -89,3 +89,72 @@ def test_a_zarr_folder_needs_force_too(X, run, fail):
     assert "inside" in fail("pca X.npy --scores z.zarr --model z.zarr/m.npz --force")
     run("pca X.npy -k 3 --scores z.zarr --force")
     assert run("info z.zarr --json")["n_features"] == 3
+
+
+@pytest.mark.parametrize("name", ["ids.csv", "ids.parquet"])
+def test_a_model_remembers_its_labels_and_what_was_dropped(frame, run, name):
+    def written(path):
+        return pd.read_csv(path, dtype=str).columns.tolist()
+
+    frame = frame.assign(id=range(7, 47), owner="secret", notes=["7", "lost"] * 20)
+    frame.to_csv("ids.csv", index=False)
+    frame.to_parquet("ids.parquet")
+    run(f"pca {name} -k 2 --labels id --drop owner,notes --model m.npz --scores z.csv")
+    run(f"transform m.npz {name} again.csv")
+    assert Path("again.csv").read_text() == Path("z.csv").read_text()
+    assert written("again.csv") == ["group", "id", "pca0", "pca1"]
+    run("inverse m.npz z.csv back.csv")
+    assert written("back.csv")[:3] == ["group", "id", "age"]
+    run("transform m.npz table.csv fewer.csv")
+    assert written("fewer.csv") == ["group", "pca0", "pca1"]
+    run(f"transform m.npz {name} more.csv --labels owner --drop id")
+    assert written("more.csv") == ["group", "owner", "pca0", "pca1"]
+
+
+def test_scores_are_matched_by_name_and_escaped_names_read_back(frame, run):
+    frame.rename(columns={"age": "-log p"}).to_csv("table.csv", index=False)
+    run("pca table.csv --model m.npz --scores z.csv")
+    pd.read_csv("z.csv").iloc[:, ::-1].to_csv("reversed.csv", index=False)
+    run("inverse m.npz reversed.csv back.csv")
+    assert_allclose(pd.read_csv("back.csv")["'-log p"], frame.age)
+    run("transform m.npz back.csv again.csv")
+    assert_allclose(pd.read_csv("again.csv").pca0, pd.read_csv("z.csv").pca0)
+
+
+def test_matrices_name_their_rows(frame, run):
+    frame.rename(columns={"age": "=1+1"}).to_csv("table.csv", index=False)
+    run("pca table.csv -k 2 --loadings v.csv")
+    assert pd.read_csv("v.csv", index_col=0).index.tolist() == ["pca0", "pca1"]
+    run("covariance table.csv --correlation r.csv --covariance c.parquet")
+    found = pd.read_csv("r.csv", index_col=0)
+    assert found.index.tolist() == found.columns.tolist() == ["'=1+1", "area", "a, b", "price"]
+    assert_allclose(found, frame.iloc[:, 1:].corr())
+    assert lowdim.scan("r.csv").shape == lowdim.scan("c.parquet").shape == (4, 4)
+
+
+def test_inputs_that_are_not_mistakes_and_one_that_is(frame, run, fail):
+    frame.to_csv("table2.csv", index=False)
+    assert "80 rows" in run("pca table.csv table2.csv --model m.npz")
+    assert "is a saved model" in fail("isomap m.npz")
+
+
+def test_kept_columns_keep_their_types_and_are_never_rounded(X, run, fail):
+    table = pd.DataFrame(
+        {"mass": X[:9, 0], "count": [10**15, *range(8)], "flag": X[:9, 1] > X[0, 1]}
+    )
+    table.to_parquet("mixed.parquet")
+    keep_all = "--method correlation --threshold 1 --output"
+    run(f"select mixed.parquet {keep_all} kept.parquet")
+    lowdim.CorrelationFilter(1).fit_transform(table, out="frame.parquet")
+    assert pd.read_parquet("kept.parquet").equals(table)
+    assert pd.read_parquet("frame.parquet").equals(table)
+    run(f"select mixed.parquet {keep_all} kept.csv")
+    assert ",1000000000000000,0\n" in Path("kept.csv").read_text()
+
+    table["count"] += 2**60
+    table.to_parquet("long.parquet")
+    table.to_csv("long.csv", index=False)
+    for name in ("long.parquet", "long.csv"):
+        assert "'count' of long" in fail(f"select {name} {keep_all} out.csv")
+        run(f"select {name} --labels count {keep_all} {name}.csv")
+        assert pd.read_csv(f"{name}.csv")["count"].equals(table["count"])

@@ -178,3 +178,12 @@ def test_a_missing_value_is_named(p):
     X[29, 11] = np.nan
     with pytest.raises(ValueError, match="NaN in X, row 29, column 11"):
         SubsetSelector().fit(X, y)
+
+
+@pytest.mark.parametrize("scale", [1e-100, 1e100])
+def test_the_standard_error_of_cv_follows_the_targets_scale(scale):
+    X, y = np.hsplit(np.random.default_rng(0).normal(size=(30, 4)), [3])
+    plain, scaled = (
+        lowdim.SubsetSelector(criterion="cv").fit(X, y[:, 0] * s).path_["cv_se"] for s in (1, scale)
+    )
+    assert np.allclose(scaled / scale**2, plain, rtol=1e-9, atol=0)

@@ -85,3 +85,14 @@ def test_plink_names_and_errors(tmp_path):
     path.write_text("chr1\t10\t20\n")
     with pytest.raises(ValueError, match="not a PLINK"):
         lowdim.scan(path)
+
+
+def test_the_lines_of_a_fam_file_are_counted_and_checked(tmp_path):
+    genotypes(tmp_path / "x.bed", 3, 2)
+    fam, line = tmp_path / "x.fam", b"f\ti  0 0 1 -9"
+    for text in (b"\r\n \n".join([line] * 3), (line + b"\r") * 3, (line + b" more\n") * 3):
+        fam.write_bytes(text)
+        assert lowdim.scan(tmp_path / "x.bed").shape == (3, 2)
+    fam.write_bytes((line + b"\n") * 3 + b"end\n")
+    with pytest.raises(ValueError, match="line 4 has 1 fields"):
+        lowdim.scan(tmp_path / "x.bed")

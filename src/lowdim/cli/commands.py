@@ -53,14 +53,16 @@ def pca(args: Namespace) -> Summary:
         choose_panels(args, model, has_rows=False)
         pooled = _pooled(args)
         model = lowdim.PCA.from_covariance(pooled, **model.get_params())
-        outputs.save(model, pooled._picked)
+        outputs.save(model, pooled)
     else:
         data = Data(args)
         outputs = _fit(args, model, data)
         if args.scores:
             model.transform(data.source, **outputs.options("scores"))
     if args.loadings:
-        outputs.write("loadings", model.components_, feature_names(model))
+        outputs.write(
+            "loadings", model.components_, model.get_feature_names_out(), feature_names(model)
+        )
     return outputs.finish(model, data)
 
 
@@ -73,7 +75,7 @@ def merge(args: Namespace) -> Summary:
     outputs = Outputs(args, input_paths(args))
     choose_panels(args, lowdim.StreamingCovariance(), has_rows=False)
     model = _pooled(args)
-    outputs.save(model, model._picked)
+    outputs.save(model, model)
     return _matrices(args, outputs, model, None)
 
 
@@ -115,7 +117,7 @@ def isomap(args: Namespace) -> Summary:
         model.fit_transform(data.source, **outputs.options("scores"))
     else:
         model.fit(data.source)
-    outputs.save(model, data.picked)
+    outputs.save(model, data)
     return outputs.finish(model, data)
 
 
@@ -146,7 +148,7 @@ def _fit(args: Namespace, model: Any, data: Data) -> Outputs:
     with model._checkpointing(args.checkpoint) if args.checkpoint else contextlib.nullcontext():
         with _shuffled(args, model, len(data.source)):
             model.fit(data.source, data.y, **data.fit_options)
-        outputs.save(model, data.picked)
+        outputs.save(model, data)
     return outputs
 
 
@@ -230,7 +232,8 @@ def _matrices(args: Namespace, outputs: Outputs, model: Any, data: Data | None) 
         if getattr(args, name):
             p = model.n_features_in_
             require_memory(16 * p * p, f"The {name} of {p:,} columns")
-            outputs.write(name, getattr(model, f"{name}_"), feature_names(model))
+            names = feature_names(model)
+            outputs.write(name, getattr(model, f"{name}_"), names, names)
     return outputs.finish(model, data)
 
 
@@ -240,7 +243,7 @@ def _apply(args: Namespace, method: str, output_width: Callable[[Any], int]) -> 
         raise ValueError(f"{args.saved} holds {type(model).__name__}, which has no {method}")
     if method == "transform" and hasattr(model, "support_"):
         refuse(args, ["out_dtype"], _OWN_TYPE)
-    data = Data(args, None if method == "inverse_transform" else model._picked)
+    data = Data(args, None if method == "inverse_transform" else model._picked, model._beside)
     width = output_width(model)
     if _is_like_input(args.output, data.source, width):
         raise ValueError(f"the output {args.output} looks like an input; remove it if it is not")

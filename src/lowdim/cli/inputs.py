@@ -3,13 +3,14 @@
 import argparse
 import contextlib
 import inspect
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import lowdim
-from lowdim._model import Picked
+from lowdim._model import Beside, Picked
 from lowdim._summaries.text import listed
 from lowdim.cli.opening import names_files, open_input, without_labels
 from lowdim.cli.options import Selection, columns
@@ -34,6 +35,9 @@ class Data:
     picked : Picked or None
         Where those lie, if they have no names and are not simply the file's. Given a fitted
         model's, a file of the same width gives the same columns, unless the options choose others.
+    beside : Beside
+        The labels, and the columns that were left out and need not be numbers. Given a fitted
+        model's, they are read in the same way, unless the options name them.
     y : None, or what `fit` takes with `source`
     fit_options : dict
         The weights, if any, as a keyword of `fit`.
@@ -41,10 +45,16 @@ class Data:
         Every file that is read.
     """
 
-    def __init__(self, args: argparse.Namespace, picked: Picked | None = None) -> None:
+    def __init__(
+        self, args: argparse.Namespace, picked: Picked | None = None, beside: Beside | None = None
+    ) -> None:
         target, weights = getattr(args, "target", None), getattr(args, "sample_weight", None)
         color = getattr(args, "color", None)
-        self._whole = whole = open_input(args)
+        carried, dropped = beside or ([], [])
+        remembered = carried + dropped
+        if args.command != "inverse":  # in a file without a header, such a name is only a place
+            remembered = [name for name in remembered if not re.fullmatch(r"column\d+", name)]
+        self._whole = whole = open_input(args, remembered)
         self.paths = list(whole.paths)
         every = np.arange(whole.shape[1])
         kept = every if args.columns is None else self.positions(args.columns, "--columns")
@@ -65,8 +75,13 @@ class Data:
         if not len(self._features):
             raise ValueError(f"no columns of {whole.name} are left to use")
         self.color = self._colours(color) if color else None
-        if args.drop is not None:
-            whole = without_labels(whole, args.drop)
+        hidden = [name for name in dropped if name not in (args.labels or [])]
+        hidden += [name for name in args.drop or [] if name in whole.label_names]
+        if hidden:
+            whole = without_labels(whole, hidden)
+        first = whole.shards[0]
+        hidden += [first.column_names[j] for j in first.not_numeric if first.column_names]
+        self.beside = Beside(whole.label_names, hidden)
         self.features = whole.select(self._features)
         is_plain = whole.column_names or np.array_equal(self._features, every)
         self.picked = None if is_plain else Picked(len(every), self._features.tolist())

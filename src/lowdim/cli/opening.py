@@ -1,10 +1,12 @@
 """Open the input files, with the columns and labels that the options call for."""
 
 import argparse
+import collections
 import copy
 import functools
+import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ import lowdim
 from lowdim._model import HEADER_KEY
 from lowdim.cli.options import READING, columns
 from lowdim.sources import Source
-from lowdim.sources.formats import reader_for
+from lowdim.sources.formats import UnknownLabels, reader_for
 from lowdim.sources.scan import _paths, holds_vector, natural_order
 from lowdim.sources.shard import Shard
 
@@ -20,7 +22,11 @@ _TABLES = "text", "parquet", "arrow"
 
 
 def input_paths(args: argparse.Namespace) -> list[Path]:
-    if args.input == sorted(args.input) != sorted(args.input, key=natural_order):
+    series = collections.defaultdict(list)  # names that differ only in their numbers
+    for name in args.input:
+        series[re.sub("[0-9]+", "0", name)].append(name)
+    is_natural = all(names == sorted(names, key=natural_order) for names in series.values())
+    if args.input == sorted(args.input) and not is_natural:
         raise ValueError(
             "the files come in alphabetical order, with 10 before 2; quote the pattern, as in "
             "'part*.npy', to take them in numerical order"
@@ -45,9 +51,14 @@ def names_files(text: str) -> bool:
         return False
 
 
-def open_input(args: argparse.Namespace) -> Source:
-    """A table's columns that are left out by name are not looked at, so they may hold anything."""
+def open_input(args: argparse.Namespace, remembered: Sequence[str] = ()) -> Source:
+    """A table's columns that are left out by name are not looked at, so they may hold anything.
+
+    Those of the `remembered` names that the file has are labels too.
+    """
     paths = input_paths(args)
+    if is_model(paths[0]):
+        raise ValueError(f"{paths[0]} is a saved model, and this command needs data in its place")
     options = {name: getattr(args, name) for name in READING if getattr(args, name) is not None}
     if args.command == "info" and holds_vector(paths[0]):
         options.setdefault("shape", (-1, 1))
@@ -56,17 +67,34 @@ def open_input(args: argparse.Namespace) -> Source:
     used = chosen + beside + list(getattr(args, "keep", None) or [])
     reader = reader_for(paths[0], is_raw=False)
     is_table = reader is not None and reader.module in _TABLES
-    if is_table and all(isinstance(entry, str) for entry in used + dropped + colour):
+    is_by_name = all(isinstance(entry, str) for entry in used + dropped + colour)
+    if is_table and is_by_name:
         if chosen:
             options["columns"] = list(dict.fromkeys(used))
         _add_labels(options, [name for name in dropped + colour * bool(chosen) if name not in used])
-    source = lowdim.scan(paths, **options)
+    # More labels would move the columns that a position counts.
+    may_add = reader is not None and "labels" in reader.options and is_by_name
+    extra = [name for name in remembered if may_add and name not in used]
+    source = _scan(paths, options, extra)
     known = {*(source.column_names or []), *source.label_names}
     absent = [name for name in beside + colour if isinstance(name, str) and name not in known]
     if absent and source.label_names and not is_table:  # as in the obs of an .h5ad
         _add_labels(options, absent)
-        source = lowdim.scan(paths, **options)
+        source = _scan(paths, options, extra)
     return source
+
+
+def _scan(paths: list[Path], options: dict[str, Any], extra: list[str]) -> Source:
+    """With as many of the `extra` labels as the files have. Readers check those first of all."""
+    widened = options.copy()
+    _add_labels(widened, extra)
+    try:
+        return lowdim.scan(paths, **widened)
+    except UnknownLabels as error:
+        present = [name for name in extra if name not in error.names]
+        if present == extra:
+            raise
+        return _scan(paths, options, present)
 
 
 def without_labels(source: Source, names: list[Any]) -> Source:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from lowdim._model import Picked
 from lowdim._summaries import summarise
 from lowdim._summaries.text import Summary, listed, printable
 from lowdim.cli import pictures
 from lowdim.cli.inputs import Data, refuse
 from lowdim.passes.affine import FLOAT64
-from lowdim.sources import as_source
+from lowdim.sources import Source, as_source
+from lowdim.sources.arrays import FrameShard
 from lowdim.sources.outputs import check_output_path, make_output
 
 _TABLES = "scores", "loadings", "covariance", "correlation", "predictions", "output"
@@ -52,18 +52,27 @@ class Outputs:
         dtype = self._args.out_dtype
         return {"out": self._given[name]} | ({"dtype": dtype} if dtype else {})
 
-    def write(self, name: str, matrix: Any, headers: Sequence[str]) -> None:
-        """Write a matrix that is in memory."""
+    def write(self, name: str, matrix: Any, rows: Sequence[str], headers: Sequence[str]) -> None:
+        """Write a matrix that is in memory. A table's first column has the names of the `rows`."""
         path, dtype = self._given[name], self._args.out_dtype
-        output = make_output(path, matrix.shape, dtype, FLOAT64, as_source(matrix), headers)
+        shard = FrameShard(matrix, name)
+        # Untitled, as pandas and R write it, so that names such as 400 are not read as numbers.
+        shard.label_names, shard.label_columns = [""], [list(map(str, rows))]
+        output = make_output(path, matrix.shape, dtype, FLOAT64, Source([shard]), headers)
         if (largest := max(matrix.max(), -matrix.min())) > float(np.finfo(output.dtype).max):
             raise ValueError(f"values reach {largest:.3g}, which {output.dtype} cannot hold")
         with output.opened():
             output.write(0, matrix)
 
-    def save(self, model: Any, picked: Picked | None) -> None:
-        """Straight after the fit, so that a later failure does not lose it."""
-        model._picked = picked
+    def save(self, model: Any, origin: Any) -> None:
+        """Straight after the fit, so that a later failure does not lose it.
+
+        `origin` is the `Data` that was fitted, or the model that this one came from.
+        """
+        if isinstance(origin, Data):
+            model._picked, model._beside = origin.picked, origin.beside
+        else:
+            model._picked, model._beside = origin._picked, origin._beside
         if "model" in self._given:
             model.save(self._given["model"])
 

@@ -41,6 +41,7 @@ from lowdim.passes.weights import Weights
 from lowdim.sources import Source, as_source, as_stream
 from lowdim.sources.dask_shards import is_dask
 from lowdim.sources.outputs import StrPath, make_output
+from lowdim.sources.scan import as_named_source
 from lowdim.sources.shard import Array
 from lowdim.sources.stream import ONE_PASS_ONLY, Stream
 
@@ -313,7 +314,7 @@ class PCA(Transformer):
         """
         if out is None and is_dask(X):
             return lazily(self.inverse_transform, X, dtype=dtype)
-        source, spectrum = as_source(X), self._solved()
+        source, spectrum = as_named_source(X, list(self.get_feature_names_out())), self._solved()
         count = len(spectrum.variances)
         if source.shape[1] != count:
             raise ValueError(f"{source.name} has {source.shape[1]} columns for {count} components")

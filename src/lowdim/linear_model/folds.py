@@ -152,8 +152,10 @@ def summarise(errors: Array) -> tuple[Array, Array]:
     """The mean over the last axis, the splits, and its standard error."""
     splits = errors.shape[-1]
     with np.errstate(invalid="ignore"):
-        spread = errors.std(axis=-1, ddof=1) if splits > 1 else np.zeros(errors.shape[:-1])
-    return errors.mean(axis=-1), spread / np.sqrt(splits)
+        mean = errors.mean(axis=-1)
+        # The errors are squares already, so squaring them again could overflow or vanish.
+        spread = np.hypot.reduce(errors - mean[..., None], axis=-1, initial=0)
+    return mean, spread / np.sqrt(splits * max(splits - 1, 1))
 
 
 def choose(mean: Array, standard_error: Array, simplicity: Array, rule: str) -> int:

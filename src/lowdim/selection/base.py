@@ -15,9 +15,12 @@ from lowdim.passes.lazy import lazily
 from lowdim.passes.sweep import Cost
 from lowdim.sources import Source, as_source
 from lowdim.sources.dask_shards import is_dask
+from lowdim.sources.formats.writers import Typed
 from lowdim.sources.outputs import make_output
 from lowdim.sources.shard import Array, pick
 from lowdim.sources.source import sparse_matrix
+
+_EXACT_INTEGERS = 2.0**53  # float64 holds all that are smaller
 
 
 class Selector(Transformer):
@@ -131,10 +134,31 @@ def _copy_columns(source: Source, columns: Array, out: Any, names: Sequence[str]
     if is_path and not len(columns) and not os.fspath(out).lower().endswith(".npy"):
         raise ValueError(f"no columns were kept, which {out} cannot show; write an .npy file")
 
+    header, integers = None, []
+    if is_path:
+        stored = [int(source._numbers[j]) for j in columns]
+        kinds = [np.result_type(*{s.column_dtype(j) for s in source.shards}) for j in stored]
+        header = Typed(names, kinds)
+        if dtype == np.float64:
+            holds = (any(s.holds_integers(j) for s in source.shards) for j in stored)
+            integers = np.flatnonzero(list(holds)).tolist()
+
     def apply(rows: Array, result: Array) -> bool:
         result[...] = pick(rows, columns)
+        if integers and max(result.max(), -result.min()) >= _EXACT_INTEGERS:
+            _refuse_rounded(source, result, integers, names)
         return rows.dtype.kind != "f" or bool(np.isfinite(rows).all())
 
     cost = Cost(0, row_bytes=len(columns) * dtype.itemsize + source.shape[1])
     shape = len(source), len(columns)
-    return map_source(source, apply, dtype, shape, cost, out, None, "transform", names)
+    return map_source(source, apply, dtype, shape, cost, out, None, "transform", header)
+
+
+def _refuse_rounded(source: Source, rows: Array, integers: list[int], names: Sequence[str]) -> None:
+    for j in integers:
+        if _EXACT_INTEGERS <= abs(rows[:, j]).max() < np.inf:
+            raise ValueError(
+                f"column {names[j]!r} of {source.name} has whole numbers of 2^53 or more, which "
+                f"would be rounded. To carry it unchanged, scan with labels=[{names[j]!r}], or "
+                "make it the frame's index."
+            )

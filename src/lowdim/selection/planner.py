@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from lowdim.linear_model.folds import summarise
 from lowdim.linear_model.tall import Statistics
 from lowdim.selection.best import best_subsets
 from lowdim.selection.criteria import best_row, criteria, most_among_many
@@ -82,9 +83,7 @@ class Planner:
                 errors = self._test_errors(splits, len(path.subsets) - 1)
         table, kept, sizes = self._table(path), len(request.keep), len(path.subsets)
         if errors is not None:
-            table["cv"] = errors.mean(axis=0)
-            spread = errors.std(axis=0, ddof=1) if len(errors) > 1 else 0 * errors[0]
-            table["cv_se"] = spread / math.sqrt(len(errors))
+            table["cv"], table["cv_se"] = summarise(errors.T)
         if request.n_features is not None:
             chosen = request.n_features - kept
             if chosen >= sizes:

@@ -215,7 +215,7 @@ def object_shard(data: Any, name: str) -> Shard:
 
 def _frame_shard(frame: Any, name: str) -> Shard:
     """A pandas or Polars frame: a view where its columns share a type, and otherwise a copy."""
-    labels, not_numeric = list(frame.columns), []
+    labels, not_numeric, dtypes = list(frame.columns), [], []
     array = frame.to_numpy() if len(set(frame.dtypes)) <= 1 else None
     if array is None or array.dtype.kind not in "fiub":
         columns = [getattr(frame, "iloc", frame)[:, j].to_numpy() for j in range(len(labels))]
@@ -225,10 +225,11 @@ def _frame_shard(frame: Any, name: str) -> Shard:
         not_numeric = [j for j in range(len(columns)) if j not in numeric]
         kinds = {np.dtype(float) if c.dtype.kind == "O" else c.dtype for c in numeric.values()}
         array = np.zeros(frame.shape, np.result_type(bool, *kinds), order="F")
+        dtypes = [c.dtype if c.dtype.kind in "fiub" else array.dtype for c in columns]
         for j, column in numeric.items():
             array[:, j] = column
     shard = FrameShard(array, name)
-    shard.not_numeric = not_numeric
+    shard.not_numeric, shard.column_dtypes = not_numeric, dtypes
     if all(isinstance(label, str) for label in labels):
         shard.column_names = labels
     shard.label_names = [str(labels[j]) for j in not_numeric]

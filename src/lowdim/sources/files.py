@@ -319,8 +319,9 @@ def npz_shard(path: Path, key: str | None, shape: tuple[int, int] | None) -> Fil
             arrays = [key for key in members if len(shape_of(key)) > 1]
             matrices = arrays if len(members) > 1 else list(members)
             if len(matrices) != 1:
+                shown = matrices or list(members)
                 raise ValueError(
-                    f"{path} holds {len(matrices)} matrices; pick one of {list(members)} with key"
+                    f"{path} holds {len(matrices)} matrices; pick one of {shown} with key"
                 )
             key = matrices[0]
         elif key not in members:

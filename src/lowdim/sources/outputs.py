@@ -17,7 +17,7 @@ import numpy as np
 
 from lowdim._config import format_bytes
 from lowdim.sources.arrays import Mapping, find_mapping
-from lowdim.sources.formats.writers import ENDINGS, Writer, ZarrWriter, writer_for
+from lowdim.sources.formats.writers import ENDINGS, Typed, Writer, ZarrWriter, writer_for
 from lowdim.sources.remote import is_url, without_secrets
 from lowdim.sources.shard import Array
 from lowdim.sources.source import Source
@@ -194,7 +194,7 @@ def make_output(
     dtype: Any,
     default: np.dtype[Any],
     source: Source,
-    names: Sequence[str] | None = None,
+    names: Sequence[str] | Typed | None = None,
 ) -> ArrayOutput | NpyOutput:
     """Check a method's `out` and `dtype` arguments. Nothing is allocated or written yet.
 

@@ -36,6 +36,7 @@ class Shard(abc.ABC):
     dtype: np.dtype[Any]
     path: Path | None = None  # the file that holds it, which no output may replace
     column_names: list[str] | None = None
+    column_dtypes: Sequence[np.dtype[Any]] = ()  # of a table, whose blocks have their common one
     not_numeric: Sequence[int] = ()  # columns that must not be chosen
     label_names: Sequence[str] = ()  # columns beside the matrix, which go to tables that we write
     missing_code: int | None = None  # the value that the format itself says means "missing"
@@ -63,6 +64,12 @@ class Shard(abc.ABC):
     def labels(self) -> Iterator[Any]:
         """Yield the label columns of all rows, in order, as Arrow record batches."""
         raise NotImplementedError
+
+    def column_dtype(self, column: int) -> np.dtype[Any]:
+        return self.column_dtypes[column] if self.column_dtypes else self.dtype
+
+    def holds_integers(self, column: int) -> bool:
+        return self.column_dtype(column).kind in "iu"
 
     def why_not_numeric(self, column: int) -> str:
         label = self.column_names[column] if self.column_names else column

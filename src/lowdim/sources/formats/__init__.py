@@ -2,7 +2,8 @@
 
 import contextlib
 import importlib
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
@@ -61,6 +62,21 @@ class Options(NamedTuple):
         ]
 
 
+class UnknownLabels(ValueError):
+    """A file lacks some `names` of `labels=`."""
+
+    names: Sequence[str] = ()
+
+
+def check_labels(wanted: Sequence[str] | None, known: Collection[str], name: object) -> None:
+    if unknown := [label for label in wanted or () if label not in known]:
+        shown = list(itertools.islice(known, 40))
+        has = f"; it has {shown}" * bool(shown) + " and more" * (len(known) > len(shown))
+        error = UnknownLabels(f"{name} has no columns named {unknown}{has}")
+        error.names = unknown
+        raise error
+
+
 class Reader(NamedTuple):
     module: str
     endings: tuple[str, ...]
@@ -117,7 +133,7 @@ def blaming(name: object, *errors: type[Exception]) -> Iterator[None]:
     """Name the file in a library's errors."""
     try:
         yield
-    except (PermissionError, MemoryError):
+    except (PermissionError, MemoryError, UnknownLabels):
         raise
     except errors as error:
         is_ours = type(error) is ValueError or "scan it again" in str(error)

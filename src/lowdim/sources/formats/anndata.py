@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lowdim.sources.formats import Options, blaming, choose_key
+from lowdim.sources.formats import Options, blaming, check_labels, choose_key
 from lowdim.sources.formats.chunked import ChunkedShard, Tree
 from lowdim.sources.formats.stored_sparse import PARTS, StoredSparseShard
 from lowdim.sources.shard import Shard
@@ -33,8 +33,8 @@ def open_matrix(tree: Tree, options: Options) -> Shard:
         shard = _shard(tree, key, root[key] if key else root)
         if is_annotated:
             _annotate(shard, tree, root, key, options.labels or [])
-        if options.labels and not shard.label_names:
-            raise ValueError(f"{shard.name} has no AnnData obs to take labels from")
+        if not shard.label_names:
+            check_labels(options.labels, [], f"{shard.name}, which is without an AnnData obs,")
     return shard
 
 
@@ -91,8 +91,7 @@ def _annotate(shard: Shard, tree: Tree, root: Any, key: str, wanted: list[str]) 
             shard.column_names = list(map(str, read(slice(None))[0]))
     if has_genes or key.startswith(("obsm/", "obsp/")):
         index_name = _text(root["obs"].attrs["_index"])
-        if unknown := [name for name in wanted if name not in root["obs"]]:
-            raise ValueError(f"{tree.name} has no {unknown} in obs; it has {sorted(root['obs'])}")
+        check_labels(wanted, sorted(root["obs"]), f"the obs of {tree.name}")
         names = list(dict.fromkeys([index_name, *wanted]))
         columns = [_Column(tree, root, f"obs/{name}", shard.shape[0]) for name in names]
         shard.label_names = ["obs_names" if name == "_index" else name for name in names]

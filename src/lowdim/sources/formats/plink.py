@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 
 from lowdim.sources.files import FileShard, Layout, open_unbuffered
-from lowdim.sources.formats import Options
+from lowdim.sources.formats import Options, check_labels
 from lowdim.sources.shard import Array, Columns, Shard, Spans
 
 _MAGIC = b"\x6c\x1b\x01"
@@ -41,6 +41,22 @@ def _lines(listing: FileShard) -> Iterator[list[str]]:
     listing._check_unchanged()
 
 
+def _count_lines(listing: FileShard) -> int:
+    """As `_lines` would, which is left to explain a file whose lines are not all of six fields."""
+    count = 0
+    with listing.path.open("rb") as file:
+        while text := file.read(4 * _PIECE) + file.readline(_PIECE):
+            codes = np.frombuffer(text + b"\n", np.uint8)
+            is_word = codes > ord(" ")
+            word_ends = np.flatnonzero(is_word[:-1] > is_word[1:])
+            fields = np.diff(word_ends.searchsorted(np.flatnonzero(codes == ord("\n"))), prepend=0)
+            if (fields[fields > 0] != len(_FAM)).any():
+                return sum(1 for _ in _lines(listing))
+            count += int(np.count_nonzero(fields))
+    listing._check_unchanged()
+    return count
+
+
 class BedShard(FileShard):
     missing_code = _MISSING
     reader_bytes = 16 * _PIECE
@@ -57,7 +73,7 @@ class BedShard(FileShard):
         self.companions = [path.absolute().with_suffix(ending) for ending in (".fam", ".bim")]
         self._samples, variants = map(_listing, self.companions)
         self.column_names = [fields[1] for fields in _lines(variants)]
-        shape = n, p = sum(1 for _ in _lines(self._samples)), len(self.column_names)
+        shape = n, p = _count_lines(self._samples), len(self.column_names)
         super().__init__(path, str(path), Layout(shape, _COUNTS.dtype, True, len(_MAGIC)))
         self.column_major, self._variant_bytes = True, -(-n // 4)
         expected, size = len(_MAGIC) + p * self._variant_bytes, path.stat().st_size
@@ -66,8 +82,7 @@ class BedShard(FileShard):
                 f"{path} should have {expected:,} bytes for the {n:,} samples of its .fam and the "
                 f"{p:,} variants of its .bim, but has {size:,}"
             )
-        if unknown := [name for name in options.labels or [] if name not in _FAM]:
-            raise ValueError(f"{path} has no labels {unknown}; its .fam has {_FAM}")
+        check_labels(options.labels, _FAM, self._samples.name)
         self.label_names = list(dict.fromkeys([*_FAM[:2], *(options.labels or [])]))
 
     def _chosen(self, columns: Columns) -> Any:

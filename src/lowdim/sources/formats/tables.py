@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lowdim.sources.formats import Options, choose_key
+from lowdim.sources.formats import Options, check_labels, choose_key
 from lowdim.sources.formats.pieces import DecodedShard, PieceAt
 from lowdim.sources.formats.writers import LABELS_KEY
 from lowdim.sources.shard import Array, Columns, pick
@@ -46,8 +46,7 @@ class TableShard(DecodedShard):
         self._group_rows = max(group_rows, default=0)
         self.seeks = len(group_rows) > 256
         names, kinds = schema.names, [_stored_type(kind) for kind in schema.types]
-        if unknown := sorted(set(options.labels or []) - set(names)):
-            raise ValueError(f"{self.name} has no columns named {unknown}")
+        check_labels(options.labels, names, self.name)
         forced = {*(options.labels or []), *_declared_labels(schema)}
         free = [j for j, name in enumerate(names) if name not in forced]
         lists = [j for j in free if _is_list(kinds[j]) and _dtype(kinds[j].value_type)]
@@ -61,6 +60,10 @@ class TableShard(DecodedShard):
             self._fields = [j for j in free if _dtype(kinds[j])]
             dtypes = [_dtype(kinds[j]) for j in self._fields]
             self.column_names = [names[j] for j in self._fields]
+            self.column_dtypes = [
+                np.dtype(bool if pa.types.is_boolean(kinds[j]) else dtype)
+                for j, dtype in zip(self._fields, dtypes, strict=True)
+            ]
         if not self._fields:
             raise ValueError(f"{self.name} has no column of numbers; its columns are {names[:6]}")
         self._label_fields = sorted(set(range(len(names))) - {*self._fields, *lists})

@@ -15,9 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lowdim.sources.files import FileShard, Layout, StoredShard
-from lowdim.sources.formats import Options
+from lowdim.sources.formats import Options, check_labels
 from lowdim.sources.formats.text_cells import Cells, Notation, Totals, find_head, lookalike_remedy
 from lowdim.sources.formats.text_rows import Irregular, NotANumber, Text, find_dialect
+from lowdim.sources.formats.writers import unescaped
 from lowdim.sources.scratch import Unpacked
 from lowdim.sources.shard import Array, Columns, Shard, Spans
 
@@ -74,17 +75,17 @@ class TextShard(StoredShard):
             titles, self._data_row = self._short_header(), 0
         self._has_names = titles is not None
         self._names = [
-            (title or "").strip() or f"Unnamed: {j}"
+            unescaped((title or "").strip()) or f"Unnamed: {j}"
             for j, title in enumerate(titles or [None] * dialect.width)
         ]
         if not self._has_names:
             self._names = [f"column{j}" for j in range(dialect.width)]
         self._names[0] = self._names[0].removeprefix("# ")  # as numpy.savetxt writes a header
-        if unknown := [name for name in options.labels or [] if name not in self._names]:
-            raise ValueError(f"{self.name} has no columns named {unknown}")
+        check_labels(options.labels, self._names, self.name)
         forced = {_ROW_NAMES, *(options.labels or [])}
         self._forced = np.array([name in forced for name in self._names])
         has_number, has_text = (part[self._data_row :].any(axis=0) for part in cells[1:])
+        self._head = rows[self._data_row :][:3]
         # A column that is empty so far is kept both ways.
         self._as_numbers = np.flatnonzero(~self._forced & (has_number | ~has_text))
         self._as_labels = np.flatnonzero(self._forced | ~has_number)
@@ -192,8 +193,14 @@ class TextShard(StoredShard):
         self.shape, self.not_numeric = (self._count, len(features)), list(self._problems)
         self.column_names = [self._names[j] for j in features] if self._has_names else None
         self.label_names = [self._names[j] for j in labels]
+        self._features = features
         self._stored = np.searchsorted(self._as_numbers, features)
         self._stored_labels = np.searchsorted(self._as_labels, labels).tolist()
+
+    def holds_integers(self, column: int) -> bool:
+        """As far as the first rows show."""
+        cells = [cell for row in self._head if (cell := row[self._features[column]])]
+        return bool(cells) and all(cell.strip().lstrip("+-").isdigit() for cell in cells)
 
     def why_not_numeric(self, column: int) -> str:
         j = self._problems[column]

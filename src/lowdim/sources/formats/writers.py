@@ -9,7 +9,7 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -22,8 +22,16 @@ ENDINGS = (".parquet", ".csv", ".tsv", ".csv.gz", ".tsv.gz", ".zarr")
 LABELS_KEY = b"lowdim.labels"  # in a Parquet file's metadata, so that numbers stay labels
 _COPIES = 8  # of a piece, while it is transposed, encoded and compressed
 # A spreadsheet runs a cell that starts so, unless it is a plain number.
-_FORMULA = r"^[\t\r\n]|^[\s\x{a0}]*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]"
+_SIGNS = "-=+@\uff1d\uff0b\uff0d\uff20"
+_FORMULA = rf"^[\t\r\n]|^[\s\x{{a0}}]*[{_SIGNS}]"
 _SIGNED_NUMBER = r"^[+-][0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?$"
+
+
+class Typed(NamedTuple):
+    """In place of a table's names, where each column returns to a dtype that holds its values."""
+
+    names: Sequence[str]
+    dtypes: Sequence[np.dtype[Any]]
 
 
 class Writer:
@@ -53,12 +61,13 @@ class TableWriter(Writer):
 
     source: Source
     names: list[str]
+    dtypes: Sequence[np.dtype[Any]]
     ending: str
 
     def write(self, draft: IO[bytes], pieces: Iterator[Array]) -> None:
         (self._write_parquet if self.ending == ".parquet" else self._write_text)(draft, pieces)
 
-    def _tables(self, pieces: Iterator[Array], dtype: np.dtype[Any]) -> Iterator[Any]:
+    def _tables(self, pieces: Iterator[Array], dtypes: list[np.dtype[Any]]) -> Iterator[Any]:
         import pyarrow as pa
 
         batches, labels = map(_plain, self.source.label_batches()), None
@@ -74,7 +83,8 @@ class TableWriter(Writer):
                     columns, labels = labels[: len(rows)].columns, labels[len(rows) :]
                 else:
                     columns = [pa.array([], pa.string())] * len(self.source.label_names)
-            columns += list(np.ascontiguousarray(rows.reshape(-1, len(self.names)).T, dtype))
+            by_column = np.ascontiguousarray(rows.reshape(-1, len(self.names)).T)
+            columns += map(np.asarray, by_column, dtypes)
             yield pa.table(columns, [*self.source.label_names, *self.names])
         collections.deque(batches, maxlen=0)  # lets the readers check that nothing changed
 
@@ -83,7 +93,7 @@ class TableWriter(Writer):
 
         labels, writer = self.source.label_names, None
         with contextlib.ExitStack() as stack:
-            for table in self._tables(pieces, self.dtype.newbyteorder("=")):
+            for table in self._tables(pieces, [kind.newbyteorder("=") for kind in self.dtypes]):
                 if writer is None:
                     schema = table.schema.with_metadata({LABELS_KEY: json.dumps(labels)})
                     writer = pyarrow.parquet.ParquetWriter(draft, schema, use_dictionary=labels)
@@ -105,10 +115,15 @@ class TableWriter(Writer):
             if self.ending.endswith(".gz"):
                 draft = stack.enter_context(gzip.GzipFile("", "wb", 1, draft, mtime=0))
             draft.write(header.getvalue().encode())
-            for table in self._tables(pieces, np.promote_types(self.dtype, np.float32)):
+            for table in self._tables(pieces, list(map(_printable, self.dtypes))):
                 pyarrow.csv.write_csv(
                     pa.table(list(map(_inert, table.columns)), names), draft, options
                 )
+
+
+def _printable(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """One that Arrow writes as a number."""
+    return np.promote_types(dtype, np.float32 if dtype.kind == "f" else np.uint8)
 
 
 def _plain(batch: Any) -> Any:
@@ -141,13 +156,18 @@ def _inert(column: Any) -> Any:
     return pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
 
 
+def unescaped(name: str) -> str:
+    """A column's name without the apostrophe that `_inert` gave it, so that models find it."""
+    return name[1:] if name[:1] == "'" and name[1:].lstrip().startswith(tuple(_SIGNS)) else name
+
+
 def writer_for(
     ending: str,
     path: Path,
     shape: tuple[int, ...],
     dtype: np.dtype[Any],
     source: Source,
-    names: Sequence[str] | None,
+    names: Sequence[str] | Typed | None,
 ) -> Writer:
     """Refuse now what would fail only after the pass."""
     if dtype.itemsize > 8:
@@ -165,6 +185,7 @@ def writer_for(
     writer = TableWriter(shape, dtype, 2**24 if is_parquet else 2**20)
     width = math.prod(shape[1:])
     writer.source, writer.ending = source, ending
+    names, writer.dtypes = names if isinstance(names, Typed) else (names, [dtype] * width)
     writer.names = [f"x{j}" for j in range(width)] if names is None else list(map(str, names))
     if len(writer.names) != width:
         raise ValueError(f"{len(writer.names)} names were given for {width} columns")
