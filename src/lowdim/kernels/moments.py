@@ -120,10 +120,12 @@ def uncentre(moments: Floats) -> None:
 @inner
 def _add_outer(moments: Floats, factor: Any) -> None:
     p = feature_count(moments)
+    # The mean is rounded once for each row at most, however heavy the rows are.
+    roundings = min(moments[TOTALS, WEIGHT], moments[TOTALS, COUNT] + 1)
     for i in range(p):
         delta = moments[DELTA, i]
         high, low = dd.multiply((delta, moments[DELTA_LOW, i]), factor)
-        reach = abs(delta) + abs(moments[MEAN, i]) * moments[TOTALS, WEIGHT]
+        reach = abs(delta) + abs(moments[MEAN, i]) * roundings
         moments[FLOOR, i] += _PAIR_EPSILON * abs(moments[SCATTER + i, i])
         moments[FLOOR, i] += _PAIR_EPSILON * abs(high) * reach
         scaled = splat(high, moments), splat(low, moments)
@@ -173,7 +175,7 @@ def pool_rows(moments: Floats, rows: Any, weights: Floats, sign: float) -> None:
     """Add (`sign` 1) or remove (-1) rows one by one. Empty `weights` stand for ones."""
     for r in range(len(rows)):
         pool_row(moments, rows[r], sign * weights[r] if len(weights) else sign)
-    moments[TOTALS, COUNT] += sign * len(rows)
+        moments[TOTALS, COUNT] += sign
 
 
 @kernel
