@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from lowdim.decomposition.request import Request
+from lowdim.decomposition.request import EPSILON, Request
 from lowdim.decomposition.spectrum import (
     Rotated,
     Spectrum,
@@ -20,7 +20,7 @@ from lowdim.decomposition.spectrum import (
     factor_eigenpairs,
     solve,
 )
-from lowdim.kernels.moments import uncentre
+from lowdim.kernels.moments import ROUNDING, uncentre
 from lowdim.kernels.spectrum import are_within
 from lowdim.kernels.tiled_moments import single_error
 from lowdim.linalg import ConvergenceWarning
@@ -194,6 +194,8 @@ def _gather(
     moments = gather_moments(rows.source, _method(rows, single, basis), plan, rows.weights)
     if not rows.centred:
         uncentre(moments.array)
+        # What that adds is exact only until the matrix is read out in float64.
+        moments.array[ROUNDING, : moments.n_features] += EPSILON * moments.diagonal()
     if not basis:
         return moments, None
     factor = cholesky_factor(moments.scatter()) @ basis.inverse
