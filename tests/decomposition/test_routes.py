@@ -286,3 +286,41 @@ def test_parameters_are_checked():
         PCA(2, missing="mean").fit(X * np.nan)
     with pytest.raises(ValueError, match="add up to more than 1"):
         PCA(2).fit(X, sample_weight=np.full(20, 0.01))
+
+
+@routes
+def test_huge_weights(solver):
+    X = factor_data(60, 40) + 5
+    pca = PCA(5, solver=solver).fit(X, sample_weight=np.full(60, 1e60))
+    assert_allclose(pca.explained_variance_, svd_pca(X)[0][:5] * 59 / 60, 1e-9)
+    with pytest.raises(ValueError, match="sum of sample_weight overflows"):
+        pca.fit(X, sample_weight=np.full(60, 1e307))
+
+
+@routes
+def test_a_trend_that_all_columns_share(solver):
+    X = np.random.default_rng(0).standard_normal((40, 500)) + 400 * np.arange(40)[:, None]
+    check(PCA(30, solver=solver).fit(X), X, vectors=None)
+
+
+@routes
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_means_are_not_rounded_to_the_float32_that_they_fill(solver, form):
+    rng = np.random.default_rng(0)
+    X = (rng.standard_normal((12, 1)) + 0.004 * rng.standard_normal((12, 6)) + 520).astype("f4")
+    X[:6] = np.nan
+    whole = np.where(np.isnan(X), np.nanmean(X, axis=0, dtype=float), X)
+    pca = PCA(4, solver=solver, missing="mean", tol=1e-8).fit(form(X))
+    assert_allclose(pca.explained_variance_, svd_pca(whole)[0][:4], 1e-8)
+    assert_allclose(pca.transform(form(X), dtype=float)[:6], 0, atol=1e-11)
+
+
+def test_a_missing_code_that_shards_round_differently():
+    X = counts(20, 3)
+    with pytest.raises(ValueError, match=r"rounds to -999\.900.* in the float32"):
+        PCA(2, missing="mean", missing_value=-999.9).fit([X, X.astype("f4")])
+
+
+def test_a_sketch_too_small_for_the_fraction():
+    with pytest.warns(lowdim.linalg.ConvergenceWarning, match="raise sketch_size"):
+        PCA(0.9, solver="sketch", sketch_size=4).fit(counts(40, 60)).components_  # noqa: B018

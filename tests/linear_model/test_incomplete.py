@@ -93,3 +93,33 @@ def test_an_iterator_of_blocks():
         lowdim.Ridge().fit(iter(np.split(X, 4)), np.r_[y, 0])
     with pytest.raises(TypeError, match="can be read only once"):
         lowdim.Ridge(missing="mean").fit(iter([X]), y)
+
+
+@pytest.mark.parametrize("shape", [(300, 3), (40, 60)])
+def test_filled_indicator_columns_stay_dependent(shape):
+    rng, (n, p) = np.random.default_rng(0), shape
+    X, y = np.eye(p, dtype=np.int8)[rng.integers(0, p, n)], rng.standard_normal(n)
+    X[:9] = -1
+    model = lowdim.LinearRegression(missing="mean", missing_value=-1).fit(X, y)
+    whole = np.where(X < 0, X[9:].mean(axis=0), X)
+    coef, _, rank, _ = np.linalg.lstsq(whole - whole.mean(axis=0), y - y.mean(), rcond=1e-12)
+    assert model.rank_ == rank
+    assert_allclose(model.coef_, coef, atol=1e-10)
+
+
+@pytest.mark.parametrize("weight", [1e-60, 1e30, 1e100])
+def test_the_size_of_the_weights_does_not_matter(weight):
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((50, 4)) + 3, rng.standard_normal(50)
+    model = lowdim.LinearRegression().fit(X, y, np.full(50, weight))
+    assert_allclose(model.coef_, np.linalg.lstsq(X - X.mean(axis=0), y - y.mean())[0], 1e-11)
+
+
+def test_an_iterator_of_blocks_with_targets_in_a_file(tmp_path):
+    X = np.random.default_rng(0).standard_normal((60, 3))
+    np.save(path := tmp_path / "y.npy", X @ [1, 2, 3])
+    for y in (path, str(path)):
+        model = lowdim.LinearRegression().fit(iter([X[:0], X[:25], X[25:]]), y)
+        assert_allclose(model.coef_, [1, 2, 3])
+    with pytest.raises(ValueError, match="X has at least 120 and y 60"):
+        model.fit(iter([X, X, X]), path)

@@ -33,7 +33,7 @@ from lowdim.passes.affine import (
     working_dtype,
 )
 from lowdim.passes.lazy import lazily
-from lowdim.passes.missing import filled, filled_with_means, missing_code
+from lowdim.passes.missing import filled, missing_code
 from lowdim.passes.moments import is_instant, is_thinly_filled
 from lowdim.passes.slabs import find_columns, reads_best_in_slabs, slab_product, write_beside
 from lowdim.passes.streams import map_stream
@@ -181,7 +181,7 @@ class PCA(Transformer):
         source, sums = data.source, start_sums(self, data.source)
         if data.code is not None:
             columns = find_columns(source, data.weights, data.code)
-            source = filled_with_means(source, columns, data.code)
+            source = filled(source, columns.mean, data.code, exact=True)
         sums.add(source, data.weights, None)
         self._adopt(sums, None, 1 if data.code is None else 2)
 
@@ -390,11 +390,10 @@ class PCA(Transformer):
     def _output_count(self) -> int:
         return self.n_components_
 
-    def _filled(self, source: Source) -> Source:
+    def _filled(self, source: Source, exact: bool = False) -> Source:
         if (code := missing_code(self.missing, self.missing_value, source)) is None:
             return source
-        spectrum = self._solved()
-        return filled(source, spectrum.mean, code, exact=bool(self._large_means(1e6).any()))
+        return filled(source, self.mean_, code, exact or bool(self._large_means(1e6).any()))
 
     def _large_means(self, factor: float) -> Array:
         """The means whose squares are so many times the variance of a usual column, or else 0."""
@@ -404,7 +403,7 @@ class PCA(Transformer):
 
     def _scores(self, source: Source, out: Any, dtype: Any) -> Any:
         real, given = precision_for(source.dtype, out, dtype), source.dtype
-        source, names = self._filled(source), list(self.get_feature_names_out())
+        source, names = self._filled(source, real == FLOAT64), list(self.get_feature_names_out())
         if dtype is None and not isinstance(out, np.ndarray):
             dtype = working_dtype(given)
         if is_thinly_filled(source):

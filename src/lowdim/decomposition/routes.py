@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from lowdim._config import config, settings
 from lowdim.decomposition.gram_route import fit_gram, plan_gram
 from lowdim.decomposition.lanczos_route import (
@@ -20,7 +22,7 @@ from lowdim.decomposition.sides import ByRows, Data
 from lowdim.decomposition.spectrum import Spectrum
 from lowdim.decomposition.wide import first_precision
 from lowdim.passes.cluster import runs_on_dask
-from lowdim.passes.missing import filled_with_means
+from lowdim.passes.missing import fill_errors, filled, has_large_offsets
 from lowdim.passes.moments import is_thinly_filled
 from lowdim.passes.slabs import find_columns
 from lowdim.passes.summary import Moments
@@ -81,9 +83,18 @@ def _by_covariance(data: Data, request: Request, solver: str) -> Outcome:
         return Outcome(spectrum, solver, n_passes, moments)
     plan_fit(rows, request)
     columns = find_columns(data.source, data.weights, data.code)
-    rows = rows._replace(source=filled_with_means(data.source, columns, data.code))
-    fit = fit_moments(rows, request)
-    return Outcome(fit.spectrum, solver, fit.n_passes + 1)
+    exact, n_passes = has_large_offsets(columns), 1
+    while True:
+        source = filled(data.source, columns.mean, data.code, exact)
+        spectrum, passes = fit_moments(rows._replace(source=source), request)[1:]
+        n_passes += passes
+        # Means that were rounded to float32 move each deviation by at most this.
+        errors = fill_errors(columns, data.weight, source.dtype) / spectrum.scale
+        slips = abs(spectrum.components) @ errors / math.sqrt(data.divisor)
+        if exact or (2 * slips <= request.tol * np.sqrt(spectrum.variances)).all():
+            return Outcome(spectrum, solver, n_passes)
+        exact = True
+        del spectrum
 
 
 def _is_worth_holding(source: Source) -> bool:

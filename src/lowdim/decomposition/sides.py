@@ -22,7 +22,7 @@ from lowdim.passes.columns import (
     large_means,
     pool_totals,
 )
-from lowdim.passes.missing import filled_with_means
+from lowdim.passes.missing import filled
 from lowdim.passes.slabs import add_to, slab_columns
 from lowdim.passes.sparse import minus_row
 from lowdim.passes.sweep import (
@@ -192,7 +192,7 @@ class BySparseRows(ByRows):
         self.plan(data.source, len(vectors))
         self._learn(gather_columns(data.source, data.weights, data.code))
         self.n_passes, self.dtype = 1, FLOAT64
-        self._source = filled_with_means(data.source, self.columns, data.code)
+        self._source = filled(data.source, self.columns.mean, data.code, exact=True)
         self._shift = large_means(self.columns)
         self._centre = (self.columns.mean - self._shift) + self.columns.mean_low
         return vectors

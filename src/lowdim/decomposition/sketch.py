@@ -5,6 +5,7 @@ are as many as the sketch holds, so the result does not depend on how they were 
 Each such batch is centred on its own mean, and one more row carries the step between the means.
 """
 
+import warnings
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from lowdim._model import saved_array
 from lowdim.decomposition.request import EPSILON, Request
 from lowdim.decomposition.spectrum import Spectrum, kept_count
 from lowdim.decomposition.wide import Pairs, finish
+from lowdim.linalg import ConvergenceWarning
 from lowdim.passes import scatter
 from lowdim.passes.affine import FLOAT64
 from lowdim.passes.columns import BYTES_A_COLUMN, Columns, Tally
@@ -103,8 +105,15 @@ class Sketch(NamedTuple):
         if not len(directions):
             directions = np.zeros((1, directions.shape[1]))
         values = np.einsum("ij,ij->i", directions, directions) / divisor
-        count = kept_count(request, values, float(columns.squares.sum()) / divisor)
+        total, asked = float(columns.squares.sum()) / divisor, request.n_components
+        count = min(kept_count(request, values, total), request.most)
         values = values[:count]
+        if isinstance(asked, float) and values.sum() < (asked - 1e-12) * total:
+            message = (
+                f"the sketch holds {values.sum() / total:.3g} of the variance, less than "
+                f"n_components={asked}; raise sketch_size"
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
         bounds = np.full(len(values), whole.shrinkage / divisor)
         rounding = np.full(len(values), len(directions) * EPSILON * values[0])
         pairs = Pairs(values, directions[:count].copy(), bounds, rounding)

@@ -12,7 +12,7 @@ from lowdim._accumulator import weighted_parts
 from lowdim._model import not_fitted, saved_array
 from lowdim._sklearn import Regressor, warn_of_column_vector
 from lowdim.kernels.moments import moments_shape
-from lowdim.linear_model.dataset import Dataset, make_dataset, may_name_columns
+from lowdim.linear_model.dataset import Dataset, make_dataset, with_targets
 from lowdim.linear_model.folds import RULES, Folds, InTurn, Stretches, fold_count, make_folds
 from lowdim.linear_model.tall import NeedsExactMoments, Statistics, gather_statistics
 from lowdim.passes.affine import FLOAT64, map_source
@@ -104,7 +104,7 @@ class LinearModel(Regressor):
         folds = Stretches(data.n, 1) if cv is None else make_folds(cv, data, groups)
         if self.missing == "mean":  # even if nothing here can be missing, later rows may be
             code = self._missing_code(data.X)
-            data.fill_with_means(math.nan if code is None else code)
+            data.fill_with_means(math.nan if code is None else code, self._prefers_exact)
         if self._is_tall(data, folds):
             exact = self._prefers_exact and data.n * (data.p**2 + 128) <= _EXACT_PRODUCTS
             with solver_threads(data.p):
@@ -125,15 +125,9 @@ class LinearModel(Regressor):
     def _fit_stream(self, stream: Stream, y: Any, sample_weight: Any) -> Self:
         if not self._can_stream():
             raise TypeError(f"X {ONE_PASS_ONLY}")
-        fresh, first = type(self)(**self.get_params()), 0
-        targets = None if may_name_columns(y) else np.asarray(y)
-        for part, weights in weighted_parts(stream, sample_weight):
-            rows, first = slice(first, first + len(part)), first + len(part)
-            fresh._partial_fit(part, y if targets is None else targets[rows], weights)
-        if targets is not None and len(targets) != first:
-            raise ValueError(
-                f"inconsistent numbers of samples: X has {first:,} and y {len(targets):,}"
-            )
+        fresh = type(self)(**self.get_params())
+        for part, targets, weights in with_targets(weighted_parts(stream, sample_weight), y):
+            fresh._partial_fit(part, targets, weights)
         fresh.coef_  # noqa: B018  (solves now, so that an error shows here)
         self.__dict__ = fresh.__dict__
         return self

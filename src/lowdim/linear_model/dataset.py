@@ -3,7 +3,7 @@
 import functools
 import numbers
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -60,10 +60,13 @@ class Dataset:
         self.weights = Weights(sample_weight, self.n)
         self.n_passes, self.dtype, self.names = 0, self.X.dtype, self.X.column_names
 
-    def fill_with_means(self, code: float) -> None:
-        """Find the columns' means, in a pass of their own, and fill with them."""
+    def fill_with_means(self, code: float, exact: bool) -> None:
+        """Find the columns' means, in a pass of their own, and fill with them.
+
+        Unless `exact` they may be rounded to float32, which hides a dependence among columns.
+        """
         columns = find_columns(self.X.admitting_missing(), self.weights, code)
-        self.fill(columns.mean.copy(), code, has_large_offsets(columns))
+        self.fill(columns.mean.copy(), code, exact or has_large_offsets(columns))
         self.n_passes += 1
 
     def fill(self, means: Array, code: float | None, exact: bool = True) -> None:
@@ -133,6 +136,25 @@ def make_dataset(X: Any, y: Any, sample_weight: Any) -> Dataset:
 def may_name_columns(y: Any) -> bool:
     first = y[0] if isinstance(y, list | tuple) and y else None
     return isinstance(y, str | numbers.Integral) or isinstance(first, str)
+
+
+def with_targets(parts: Iterable[tuple[Source, Any]], y: Any) -> Iterator[tuple[Source, Any, Any]]:
+    """Each block of a stream, its rows of `y` or the columns that `y` names, and its weights."""
+    targets, first = None, 0
+    for part, weights in parts:
+        if targets is None and _target_columns(part, y):
+            yield part, y, weights
+            continue
+        if targets is None:
+            targets, is_flat = _target_source(y)
+        first += len(part)
+        if first > len(targets):
+            break
+        rows = targets.read(first - len(part), len(part))
+        yield part, rows[:, 0] if is_flat else rows, weights
+    if targets is not None and first != len(targets):
+        count = f"at least {first:,}" if first > len(targets) else f"{first:,}"
+        raise ValueError(f"inconsistent numbers of samples: X has {count} and y {len(targets):,}")
 
 
 def _target_columns(X: Source, y: Any) -> list[int]:

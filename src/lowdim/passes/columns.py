@@ -64,7 +64,7 @@ class Columns:
         """A column with no values counts as zeros, unless all are like that."""
         self.check_finite()
         if not self.weights.any():
-            raise ValueError(f"every value of {source.name} is missing")
+            raise ValueError(f"every value of {source.name} is missing, or has a weight of 0")
         return self
 
 

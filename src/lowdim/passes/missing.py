@@ -51,6 +51,13 @@ def missing_code(missing: Any, missing_value: Any, source: Source) -> float | No
         return None if math.isnan(stated) else stated
     with np.errstate(over="ignore"):
         stored = float(source.dtype.type(stated))
+        for shard in source.shards:
+            own = float(shard.dtype.type(stated)) if shard.dtype.kind == "f" else stored
+            if math.isfinite(own) and own != stored:
+                raise ValueError(
+                    f"missing_value={missing_value!r} rounds to {own!r} in the {shard.dtype} of "
+                    f"{shard.name}, unlike in the other shards. Save them all in one dtype."
+                )
     return stored if math.isfinite(stored) else math.nan
 
 
@@ -73,8 +80,10 @@ def has_large_offsets(columns: Columns) -> bool:
     return bool((large & (columns.squares > 0)).any())
 
 
-def filled_with_means(source: Source, columns: Columns, code: float | None) -> Source:
-    return filled(source, columns.mean, code, has_large_offsets(columns))
+def fill_errors(columns: Columns, weight: float, dtype: np.dtype[Any]) -> Array:
+    """The length of what each column gains if its means are filled in as `dtype`."""
+    slips = abs(columns.mean.astype(dtype) - columns.mean)
+    return slips * np.sqrt((weight - columns.weights).clip(0))
 
 
 class _FilledShard(Shard):

@@ -39,6 +39,7 @@ class Weights:
         is_mapped = shape and find_mapping(values)[1]
         self._values = as_source(values[:, None]) if is_mapped else values
 
+    @np.errstate(over="ignore")
     def totals(self, rows: int) -> tuple[int, float]:
         """How many rows have a positive weight, and their total weight."""
         if not self.given:
@@ -57,6 +58,8 @@ class Weights:
             found = totals_of(
                 (first, min(_PIECE, rows - first)) for first in range(0, rows, _PIECE)
             )
+        if found[1] == np.inf:
+            raise ValueError("the sum of sample_weight overflows float64; rescale the weights")
         return int(found[0]), float(found[1])
 
     def block(self, first: int, count: int) -> Array:
