@@ -158,3 +158,12 @@ def test_kept_columns_keep_their_types_and_are_never_rounded(X, run, fail):
         assert "'count' of long" in fail(f"select {name} {keep_all} out.csv")
         run(f"select {name} --labels count {keep_all} {name}.csv")
         assert pd.read_csv(f"{name}.csv")["count"].equals(table["count"])
+
+
+def test_labels_of_one_name_are_never_merged(X, run, fail):
+    Path("twice.csv").write_text("n,n,a,b\nw,x,1,2\ny,z,3,5\n")
+    run("pca twice.csv -k 1 --scores z.csv")
+    assert Path("z.csv").read_text().startswith('"n","n","pca0"\n"w","x",')
+    assert "several columns named 'n'" in fail("pca twice.csv --scores z.parquet")
+    with pytest.raises(ValueError, match="several columns named 'n'"):
+        lowdim.scan("twice.csv").read_labels()

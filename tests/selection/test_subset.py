@@ -184,6 +184,13 @@ def test_a_missing_value_is_named(p):
 def test_the_standard_error_of_cv_follows_the_targets_scale(scale):
     X, y = np.hsplit(np.random.default_rng(0).normal(size=(30, 4)), [3])
     plain, scaled = (
-        lowdim.SubsetSelector(criterion="cv").fit(X, y[:, 0] * s).path_["cv_se"] for s in (1, scale)
+        SubsetSelector(criterion="cv").fit(X, y[:, 0] * s).path_["cv_se"] for s in (1, scale)
     )
     assert np.allclose(scaled / scale**2, plain, rtol=1e-9, atol=0)
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "forward", "criterion": "cv", "n_features": 2}])
+def test_columns_whose_squares_are_barely_representable(options):
+    X = np.random.default_rng(0).normal(size=(60, 6))
+    model = SubsetSelector(**options).fit(X * 1e-155, 2 * X[:, 1] + X[:, 3])
+    assert_allclose(model.coef_ * 1e-155, [0, 2, 0, 1, 0, 0], atol=1e-9)

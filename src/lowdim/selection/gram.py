@@ -107,9 +107,9 @@ class WholeGram(Gram):
         elimination.fill_table(self._sample._moments.array, np.empty(0), table)
         for column in columns:
             elimination.eliminate(table, column)
-        products = table[0, :-1, -1] * self.scales * self.scales[-1]
+        products = table[0, :-1, -1]
         products[columns] = 0
-        return products
+        return products * self.scales * self.scales[-1]
 
 
 class LazyGram(Gram):

@@ -73,7 +73,7 @@ class Trials:
             offset = (test.mean - train.mean) * np.sqrt(test.weight)
             scales = np.append(gram.scales[:-1], gram.scales[-1] or 1.0)
             trains.append(gram.with_target())
-            tests.append((test.scatter + np.outer(offset, offset)) * np.outer(scales, scales))
+            tests.append((test.scatter + np.outer(offset, offset)) * scales * scales[:, None])
             floors.append(gram.floors)
             units.append(scales[-1] ** -2 / test.weight)
         self._trains, self._tests = trains, tests

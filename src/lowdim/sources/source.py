@@ -104,6 +104,7 @@ class Source:
         if not self.label_names:
             return {}
         require("pyarrow", "arrow", "Reading labels")
+        refuse_repeats(self.label_names, self.name, "read_labels")
         parts: dict[str, list[Array]] = {name: [] for name in self.label_names}
         for batch in self.label_batches():
             for name, column in zip(self.label_names, batch.columns, strict=True):
@@ -263,6 +264,13 @@ class Source:
         shard = self.shards[index]
         label = repr(self.column_names[column]) if self.column_names else self._numbers[column]
         return f"{shard.name}, row {row - self._ends[index] + shard.shape[0]}, column {label}"
+
+
+def refuse_repeats(names: Sequence[str], origin: str, user: str) -> None:
+    if twice := [name for name, count in collections.Counter(names).items() if count > 1]:
+        raise ValueError(
+            f"{origin} has several columns named {twice[0]!r}, which {user} cannot tell apart"
+        )
 
 
 def _stored(shard: Shard) -> Shard:

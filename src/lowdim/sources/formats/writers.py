@@ -16,7 +16,7 @@ import numpy as np
 from lowdim._config import settings
 from lowdim.sources.extras import require
 from lowdim.sources.shard import Array
-from lowdim.sources.source import Source
+from lowdim.sources.source import Source, refuse_repeats
 
 ENDINGS = (".parquet", ".csv", ".tsv", ".csv.gz", ".tsv.gz", ".zarr")
 LABELS_KEY = b"lowdim.labels"  # in a Parquet file's metadata, so that numbers stay labels
@@ -194,4 +194,6 @@ def writer_for(
             f"{source.name} has a label column {clashes[0]!r}, which is also the name of a result; "
             "rename it, or write an .npy file"
         )
+    if is_parquet:
+        refuse_repeats([*source.label_names, *writer.names], source.name, "a Parquet file")
     return writer
