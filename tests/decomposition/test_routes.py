@@ -324,3 +324,9 @@ def test_a_missing_code_that_shards_round_differently():
 def test_a_sketch_too_small_for_the_fraction():
     with pytest.warns(lowdim.linalg.ConvergenceWarning, match="raise sketch_size"):
         PCA(0.9, solver="sketch", sketch_size=4).fit(counts(40, 60)).components_  # noqa: B018
+
+
+def test_variances_found_after_several_rounds_of_locking():
+    X = with_singular_values(200, 0.3 ** np.arange(60))
+    variances = PCA(22, solver="lanczos").fit(X).explained_variance_
+    assert_allclose(np.sqrt(variances), np.sqrt(svd_pca(X)[0][:22]), 0, 1e-14 * variances[0] ** 0.5)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lowdim._config import settings
+from lowdim.decomposition.orthonormal import orthonormalize
 from lowdim.decomposition.request import Request
 from lowdim.decomposition.sides import ByColumns, ByRows, BySparseRows, Data, Side
 from lowdim.decomposition.spectrum import Spectrum, count_above, kept_count
@@ -202,6 +203,10 @@ class _Search:
                 # The budget allows no wider block, so lock these and look again.
                 pairs = Pairs(*(part[: sizes.width] for part in pairs))
             found = Pairs(*map(np.concatenate, zip(found, pairs, strict=True)))
+            # Small values' vectors stray into what is locked, which would spoil its projection.
+            if len(pairs.values) < len(found.values) < k:
+                found = found._replace(vectors=np.ascontiguousarray(found.vectors))
+                orthonormalize(found.vectors)
         order = np.argsort(-found.values, kind="stable")
         return Pairs(*(part[order] for part in found)) if (np.diff(order) < 0).any() else found
 
