@@ -44,6 +44,17 @@ def test_wide_fits_equal_those_of_arrays(case):
     assert_allclose(answer(case, *lazy), answer(case, WIDE_X, WIDE_Y), atol=1e-8)
 
 
+@pytest.mark.parametrize("model", [lowdim.Ridge(), lowdim.LinearRegression(), lowdim.PCR(3)])
+def test_wide_least_squares_fetches_no_rows(monkeypatch, model):
+    rows = WIDE_X.copy()
+    rows[1] = rows[2]  # which takes a QR factorisation, unless there is a penalty
+    monkeypatch.delattr("lowdim.sources.dask_shards.DaskShard._fetch")
+    found = answer(
+        (model, "coef_"), da.from_array(rows, (25, 150)), WIDE_Y, sample_weight=WEIGHTS[:60]
+    )
+    assert_allclose(found, model.fit(rows, WIDE_Y, WEIGHTS[:60]).coef_, atol=1e-10)
+
+
 def test_working_sets_that_are_kept_as_columns(monkeypatch):
     monkeypatch.setattr("lowdim.linear_model.designs._gram_bytes", lambda size: 2**20 * size)
     case = lowdim.ElasticNet(0.05, l1_ratio=0.02, tol=1e-10), "coef_"

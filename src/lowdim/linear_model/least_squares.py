@@ -11,7 +11,7 @@ from lowdim.linear_model.inference import Inference, infer
 from lowdim.linear_model.tall import Elimination, Sample, Statistics
 from lowdim.linear_model.wide_decomposition import WideDecomposition
 from lowdim.linear_model.wide_rows import WideRows
-from lowdim.passes.slabs import add_to
+from lowdim.passes.slabs import add_to, side_by_side
 from lowdim.passes.sweep import Blocks, Cost, fold, plan_sweep
 from lowdim.passes.threads import blas_threads, solver_threads
 from lowdim.sources.shard import Array
@@ -213,8 +213,8 @@ def _by_dual_cholesky(rows: WideRows, alpha: float) -> Results | None:
     factor, condition = _factor(gram, (sums.sum(0) + sums.sum(1) - sums.diagonal()).max())
     if condition > 10 * _MOST_CONDITION:
         return None
-    duals, coef = lapack.dpotrs(factor, rows.y)[0].T, np.empty((rows.y.shape[1], rows.data.p))
-    for part, slab in rows.slabs():
-        coef[:, part] = duals @ slab / rows.scale[part]
+    duals = lapack.dpotrs(factor, rows.y)[0].T
+    coef = rows.fold(lambda slabs: np.hstack([duals @ x for _, x in slabs]), side_by_side, "coefs")
+    coef /= rows.scale
     results = {"coef_": coef, "intercept_": rows.y_mean - coef @ rows.x_mean}
     return results | _rank(alpha, rows.n - rows.fit_intercept)

@@ -3,6 +3,8 @@
 It comes from X X' if that is well conditioned, and otherwise from a QR factorisation of X'.
 """
 
+import functools
+
 import numpy as np
 import scipy.linalg
 
@@ -14,7 +16,8 @@ from lowdim.linear_model.decomposition import (
     mean_and_error,
 )
 from lowdim.linear_model.tall import input_epsilon
-from lowdim.linear_model.wide_rows import WideRows
+from lowdim.linear_model.wide_rows import Slabs, WideRows
+from lowdim.passes.slabs import add_to, side_by_side
 from lowdim.sources.shard import Array
 
 _MOST_REFINEMENTS = 20
@@ -57,14 +60,15 @@ class WideDecomposition(Decomposition):
 
     def _triangle(self, divisors: Array) -> Array:
         """A square R with R'R = X X', for the columns over `divisors`."""
-        triangle = np.zeros((self._rows.n,) * 2)
-        for part, slab in self._rows.slabs():
-            stack = np.vstack([triangle, (slab / divisors[part]).T])
-            sizes = np.linalg.norm(stack, axis=1)
-            if is_graded(sizes):  # small rows keep their accuracy only if the large ones go first
-                stack = stack[np.argsort(-sizes)]
-            triangle = np.asarray(np.linalg.qr(stack, mode="r"))
-        return triangle
+        n = self._rows.n
+
+        def lane(slabs: Slabs) -> Array:
+            triangle = np.zeros((n, n))
+            for part, slab in slabs:
+                triangle = _triangle_of(triangle, (slab / divisors[part]).T)
+            return triangle
+
+        return self._rows.fold(lane, _triangle_of, "QR")
 
     def _rank(self, singular: Array, divisors: Array) -> int:
         """How many singular values stand above the rounding of the input and of the QR."""
@@ -77,16 +81,13 @@ class WideDecomposition(Decomposition):
         """V' is S^-1 U'X, whose rounding can spoil the fit, so what it misses is added again."""
         left = self._left[:, : len(self.singular)]
         wanted = terms * self.singular  # the fitted values, along U
-        missing, coefs = wanted, np.zeros((len(terms), len(self.x_mean)))
+        missing, steps = wanted, []
         sizes, miss = np.linalg.norm(wanted, axis=1) + 1e-300, np.inf
         for _ in range(_MOST_REFINEMENTS):
-            duals, fitted = (
-                (missing / self.singular / self.singular) @ left.T,
-                np.zeros((len(terms), len(left))),
+            steps.append((missing / self.singular / self.singular) @ left.T)
+            coefs, fitted = self._rows.fold(
+                functools.partial(_coefs_and_fit, steps), _join, "coefs"
             )
-            for part, slab in self._rows.slabs():
-                coefs[:, part] += duals @ slab
-                fitted += coefs[:, part] @ slab.T
             missing = wanted - fitted @ left
             last, miss = miss, np.max(np.linalg.norm(missing, axis=1) / sizes)
             if miss <= 1e-10 or last / 2 < miss <= 1e-6 or miss > 1e40:
@@ -110,3 +111,24 @@ class WideDecomposition(Decomposition):
             errors = (residuals**2).mean(axis=2) / (self._left**2 @ inverse) ** 2
         weights = self._rows.weights
         return mean_and_error(error_sums(weights, errors / weights[:, None]))
+
+
+def _triangle_of(upper: Array, lower: Array) -> Array:
+    stack = np.vstack([upper, lower])
+    sizes = np.linalg.norm(stack, axis=1)
+    if is_graded(sizes):  # small rows keep their accuracy only if the large ones go first
+        stack = stack[np.argsort(-sizes)]
+    return np.asarray(np.linalg.qr(stack, mode="r"))
+
+
+def _coefs_and_fit(steps: list[Array], slabs: Slabs) -> tuple[Array, Array]:
+    """The steps are not added up first, since rounding would lose the later ones."""
+    parts, fitted = [], np.zeros(steps[0].shape)
+    for _, slab in slabs:
+        parts.append(functools.reduce(add_to, (duals @ slab for duals in steps)))
+        fitted += parts[-1] @ slab.T
+    return np.hstack(parts), fitted
+
+
+def _join(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
+    return side_by_side(earlier[0], later[0]), add_to(earlier[1], later[1])
