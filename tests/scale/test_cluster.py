@@ -182,6 +182,12 @@ def test_the_command_line(client, tmp_path, capsys):
     assert_allclose(lowdim.load(tmp_path / "m.npz").explained_variance_, svd_pca(X)[0][:2])
 
 
+def test_a_malformed_address_starts_no_client(monkeypatch, tmp_path, capsys):
+    monkeypatch.delattr("distributed.Client")
+    assert main(["pca", save_shards(tmp_path, X), "--scheduler", "nonsense://x"]) == 1
+    assert "unknown address scheme" in capsys.readouterr().err
+
+
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
 def test_a_killed_worker_changes_no_bit(client, tmp_path):
     """Last, since the worker's successor starts cold."""

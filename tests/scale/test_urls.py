@@ -1,7 +1,9 @@
 """fsspec URLs, against an S3 server on loopback."""
 
+import io
 import os
 import pickle
+import traceback
 
 import anndata
 import fsspec
@@ -116,6 +118,31 @@ def test_workers_read_the_store(client, upload, options, tmp_path):
     source = lowdim.scan(f"{upload()}/x.npy", storage_options=options)
     with lowdim.config(client=client):
         assert_allclose(lowdim.StreamingCovariance().fit(source).mean_, X.mean(0, "f8"))
+
+
+def test_errors_never_quote_a_signed_address(monkeypatch):
+    url, content = f"http://me:{SECRET}@127.0.0.1/x.npy?signature={SECRET}", io.BytesIO()
+    np.save(content, X)
+
+    class Store(fsspec.AbstractFileSystem):
+        protocol, cachable, failure = "http", False, None
+        _strip_protocol = classmethod(lambda _, path: path)
+
+        def info(self, path):
+            if self.failure:
+                raise self.failure(path)
+            return {"type": "file", "size": content.tell()}
+
+        def cat_file(self, path, start, end):
+            return content.getvalue()[start:end]
+
+    monkeypatch.setattr("fsspec.core.url_to_fs", lambda url: (Store(), url))
+    source = lowdim.scan(url)
+    for Store.failure in (FileNotFoundError, RuntimeError):
+        for fit in (lambda: lowdim.PCA().fit(source), lambda: lowdim.Ridge().fit(X, url)):
+            with pytest.raises((OSError, ValueError), match=r"http://127.0.0.1/x.npy") as raised:
+                fit()
+            assert SECRET not in "".join(traceback.format_exception(raised.value))
 
 
 def test_errors(upload, tmp_path):

@@ -62,9 +62,10 @@ def _connected(args: argparse.Namespace) -> contextlib.AbstractContextManager[An
         return contextlib.nullcontext()
     from lowdim.sources.extras import require
 
-    return require("distributed", "dask", "--scheduler").Client(
-        args.scheduler, set_as_default=False
-    )
+    distributed = require("distributed", "dask", "--scheduler")
+    # A client that was given a malformed address holds up the exit for a minute.
+    distributed.comm.get_address_host(args.scheduler)
+    return distributed.Client(args.scheduler, set_as_default=False)
 
 
 def _plain(value: Any) -> Any:

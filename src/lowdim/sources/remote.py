@@ -1,11 +1,12 @@
 """Files behind fsspec URLs, with as much of `pathlib.Path` as the readers use."""
 
+import contextlib
 import errno
 import hashlib
 import io
 import posixpath
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Self
 
@@ -29,6 +30,19 @@ def without_secrets(url: str) -> str:
     return url.partition("?")[0] if re.search(r"https?://", url) else url
 
 
+@contextlib.contextmanager
+def _asking_for(url: str) -> Iterator[None]:
+    """Web libraries' errors quote the whole address, so only their kind and status are kept."""
+    try:
+        yield
+    except Exception as error:
+        if (shown := without_secrets(url)) == url:
+            raise
+        kind = type(error) if type(error) in (FileNotFoundError, PermissionError) else OSError
+        reason = f"{type(error).__name__} {getattr(error, 'status', '')}".strip()
+        raise kind(f"cannot read {shown}: {reason}") from None
+
+
 def find_files(url: str, storage_options: dict[str, Any] | None = None) -> list[Any]:
     """What a URL names, or else matches. A `file://` URL gives plain paths."""
     require("fsspec", "remote", f"Reading {without_secrets(url)}")
@@ -37,10 +51,12 @@ def find_files(url: str, storage_options: dict[str, Any] | None = None) -> list[
 
     system, name = url_to_fs(url, **storage_options or {})
     system.invalidate_cache()
-    try:
-        found = {name: system.info(name)}
-    except FileNotFoundError:
-        found = system.glob(name, detail=True) if re.search(r"[*?[]", without_secrets(url)) else {}
+    is_glob = re.search(r"[*?[]", without_secrets(url))
+    with _asking_for(url):
+        try:
+            found = {name: system.info(name)}
+        except FileNotFoundError:
+            found = system.glob(name, detail=True) if is_glob else {}
     if not found:
         raise FileNotFoundError(errno.ENOENT, "No file matches", without_secrets(url))
     if isinstance(system, LocalFileSystem):
@@ -92,13 +108,18 @@ class RemotePath:
     def samefile(self, opened_as: str) -> bool:
         return str(self) in opened_as
 
+    def ask(self, method: str, **options: Any) -> Any:
+        """Call a method of the file system on this path."""
+        with _asking_for(self.system.unstrip_protocol(self.key)):
+            return getattr(self.system, method)(self.key, **options)
+
     def _known(self) -> dict[str, Any]:
         if self._details is None:
-            self._details = self.system.info(self.key)
+            self._details = self.ask("info")
         return self._details
 
     def exists(self) -> bool:
-        return bool(self.system.exists(self.key))
+        return bool(self.ask("exists"))
 
     def is_dir(self) -> bool:
         return bool(self._known()["type"] == "directory")
@@ -111,11 +132,11 @@ class RemotePath:
         if self._details and self.is_dir():
             return Status(0, "")
         self.system.invalidate_cache(self.key)
-        return Status.of(self.system.info(self.key))
+        return Status.of(self.ask("info"))
 
     def version_of_folder(self) -> str:
         self.system.invalidate_cache()
-        files = self.system.find(self.key, detail=True)
+        files = self.ask("find", detail=True)
         listing = sorted((key, Status.of(details)) for key, details in files.items())
         return hashlib.sha256(repr(listing).encode()).hexdigest()
 
@@ -159,7 +180,7 @@ class _Ranges(io.RawIOBase):
         count = min(len(buffer), self._size - start, 4 * REQUEST_BYTES)
         if count <= 0:
             return 0
-        content = self._path.system.cat_file(self._path.key, start=start, end=start + count)
+        content = self._path.ask("cat_file", start=start, end=start + count)
         if len(content) != count:
             raise OSError(
                 f"{self.name} gave {len(content):,} bytes where {count:,} were asked for: it "
