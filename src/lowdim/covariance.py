@@ -9,6 +9,7 @@ import numpy as np
 
 from lowdim._accumulator import Accumulator, as_rows, weighted_parts
 from lowdim._model import Model
+from lowdim.passes.checkpoint import current_checkpoint
 from lowdim.passes.weights import Weights
 from lowdim.sources import as_source, as_stream
 from lowdim.sources.outputs import StrPath
@@ -57,6 +58,8 @@ class StreamingCovariance(Model):
             return self
         source = as_source(X)
         weights = Weights(sample_weight, len(source))
+        if progress := current_checkpoint():
+            progress.vouch_for(source, weights)
         self._sums = Accumulator.start(source, weights, self._decay(), removable=True)
         self._set_features(source.shape[1], source.column_names)
         self._inputs = frozenset(source.paths)

@@ -1,14 +1,16 @@
 import errno
 import functools
 import os
+import sys
 import threading
+import types
 
 import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold
 
 import lowdim
@@ -146,6 +148,43 @@ def test_changes_are_refused_and_the_checkpoint_stays(interrupt):
         fit(checkpoint="c")
 
 
+@pytest.mark.parametrize("model", [lowdim.Ridge(missing="mean"), lowdim.RidgeCV()], ids=repr)
+def test_targets_count_though_the_first_pass_reads_none(interrupt, model):
+    fit = functools.partial(model.fit, da.from_array(WIDE_X, 30))
+    interrupt(fit, WIDE_Y, after=1)
+    with pytest.raises(ValueError, match="y, the weights"):
+        fit(WIDE_Y + 1, checkpoint="c")
+
+
+@pytest.mark.parametrize("model", [lowdim.PCA(2), lowdim.Ridge(), lowdim.StreamingCovariance()])
+def test_rows_of_every_input_are_compared(interrupt, model):
+    def fit(rows=X, weights=WEIGHTS, **options):
+        rows, weights = da.from_array(rows, name="x"), da.from_array(weights, name="w")
+        model.fit(rows, Y, sample_weight=weights, **options)
+
+    interrupt(fit, after=1)
+    for change in ({"rows": X + 1}, {"weights": WEIGHTS + 1}):
+        with pytest.raises(ValueError, match="cannot resume"):
+            fit(checkpoint="c", **change)
+
+
+def test_a_fit_without_passes_leaves_the_progress_of_another(interrupt):
+    interrupt(lowdim.PCA(2).fit, "x.npy")
+    saved = sorted(os.listdir("c"))
+    lowdim.PCA(2).fit(X[:50], checkpoint="c")
+    assert sorted(os.listdir("c")) == saved
+
+
+def test_wide_least_squares_resumes_within_a_pass(saves, interrupt):
+    np.save("wide.npy", rows := np.tile(SLABS, 2))
+    fit = functools.partial(answer, (lowdim.PCR(3), "coef_"))
+    with lowdim.config(memory="3MiB"):
+        check_resume(saves, interrupt, functools.partial(fit, "wide.npy", WIDE_Y))
+        found = fit("wide.npy", WIDE_Y)
+    assert len(saves) > 10
+    assert_allclose(found, fit(rows, WIDE_Y), atol=1e-12)
+
+
 def test_folds_that_are_drawn_afresh_are_refused(interrupt):
     fit = functools.partial(lowdim.LassoCV(cv=KFold(3, shuffle=True)).fit, "x.npy", Y)
     interrupt(fit)
@@ -166,6 +205,26 @@ def test_functions_count_with_all_that_they_name():
     prints = [made(text, k=k) for text, k in cases]
     assert len(set(prints)) == len(cases)
     assert prints == [made(text, k=k) for text, k in cases]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "f = lambda x: x * project.options.LIMIT",
+        "f = (lambda held: lambda x: x * held.LIMIT)(project.options)",
+        "def f(x):\n from project.options import LIMIT\n return x * LIMIT",
+        "f = lambda x: x * f.limit; f.limit = project.options.LIMIT",
+    ],
+)
+def test_values_in_the_users_modules_count(monkeypatch, text):
+    project = types.ModuleType("project")
+    project.options = types.ModuleType("project.options")
+    monkeypatch.setitem(sys.modules, "project.options", project.options)
+    prints = []
+    for project.options.LIMIT in (1, 2, 1):
+        exec(text, scope := {"__name__": "__main__", "project": project})
+        prints.append(Fingerprints().of(scope["f"]))
+    assert prints[0] == prints[2] != prints[1]
 
 
 def test_damage_and_foreign_paths(interrupt, tmp_path):

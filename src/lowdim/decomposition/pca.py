@@ -32,6 +32,7 @@ from lowdim.passes.affine import (
     precision_of,
     working_dtype,
 )
+from lowdim.passes.checkpoint import current_checkpoint
 from lowdim.passes.lazy import lazily
 from lowdim.passes.missing import filled, missing_code
 from lowdim.passes.moments import is_instant, is_thinly_filled
@@ -145,6 +146,8 @@ class PCA(Transformer):
             return self._fit_stream(stream, sample_weight)
         source = as_source(X)
         weights = Weights(sample_weight, len(source))
+        if progress := current_checkpoint():
+            progress.vouch_for(source, weights)
         rows, weight = weights.totals(len(source))
         request = make_request(self, source.shape[1], source.dtype, rows, weight)
         if shortage := _shortage(request, weight - 1):

@@ -102,6 +102,7 @@ class LinearModel(Regressor):
             raise ValueError(f"{data.X.name} has 0 sample(s), but at least 1 is required")
         cv, statistics = self._cv(), None
         folds = Stretches(data.n, 1) if cv is None else make_folds(cv, data, groups)
+        data.vouch(folds)
         if self.missing == "mean":  # even if nothing here can be missing, later rows may be
             code = self._missing_code(data.X)
             data.fill_with_means(math.nan if code is None else code, self._prefers_exact)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from lowdim.passes.checkpoint import current_checkpoint
 from lowdim.passes.missing import filled, has_large_offsets
 from lowdim.passes.moments import is_instant
 from lowdim.passes.slabs import find_columns
@@ -18,6 +19,7 @@ from lowdim.passes.weights import ONES, Weights
 from lowdim.sources import Source, as_source, scan
 from lowdim.sources.arrays import check_unmasked
 from lowdim.sources.dask_shards import dask_shard, is_dask
+from lowdim.sources.remote import without_secrets
 from lowdim.sources.scan import holds_vector
 from lowdim.sources.shard import Array
 from lowdim.sources.source import sparse_matrix
@@ -59,6 +61,10 @@ class Dataset:
         (self.n, self.p), self.n_targets = self.X.shape, self.y.shape[1]
         self.weights = Weights(sample_weight, self.n)
         self.n_passes, self.dtype, self.names = 0, self.X.dtype, self.X.column_names
+
+    def vouch(self, folds: Any) -> None:
+        if checkpoint := current_checkpoint():
+            checkpoint.vouch_for(self.X, self.y, self.weights, folds)
 
     def fill_with_means(self, code: float, exact: bool) -> None:
         """Find the columns' means, in a pass of their own, and fill with them.
@@ -183,7 +189,8 @@ def _target_source(y: Any) -> tuple[Source, bool]:
         try:
             flat = holds_vector(parts[0])
         except FileNotFoundError:
-            raise ValueError(f"y={parts[0]!r} is neither a column of X nor a file") from None
+            shown = without_secrets(os.fspath(parts[0]))
+            raise ValueError(f"y={shown!r} is neither a column of X nor a file") from None
         return scan(y, shape=(-1, 1) if flat else None), flat
     if not hasattr(y, "columns"):
         check_unmasked(y, "y")

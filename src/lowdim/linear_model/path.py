@@ -77,6 +77,7 @@ def enet_path(
     if not data.X.in_memory:
         require_memory(8 * data.p * count, f"A path of {count} models on {data.p:,} columns")
     folds = Stretches(data.n, 1)
+    data.vouch(folds)
     with Team() as team:
         if suits_moments(data, folds, is_path=True):
             route: Route = TallRoute(gather_statistics(data, folds, exact=False), options, team)

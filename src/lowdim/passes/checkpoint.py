@@ -18,7 +18,7 @@ import numpy as np
 
 from lowdim import __version__
 from lowdim._config import format_bytes, settings
-from lowdim.passes.cluster import turned_from
+from lowdim.passes.cluster import sources_in, turned_from
 from lowdim.passes.fingerprint import Fingerprints
 from lowdim.sources import Source
 from lowdim.sources.files import read_arrays
@@ -111,7 +111,7 @@ class Checkpoint:
                 )
 
     def entry(self, source: Source, *work: Any) -> "Entry":
-        """The place for the result of `work` on `source`. The first one vouches for the input."""
+        """The place for the result of `work` on `source`. The first may vouch for the input."""
         with self._lock:
             if not self._has_begun:
                 self._begin(source, work)
@@ -119,11 +119,20 @@ class Checkpoint:
         size = source.entries() * source.dtype.itemsize
         return Entry(self, name, max(settings().memory, size / _INPUT_SHARE))
 
+    def vouch_for(self, source: Source, *others: Any) -> None:
+        """Record or compare all of a fit's input, of which its first fold may see only part."""
+        with self._lock:
+            if not self._has_begun:
+                self._begin(source, (others, list(map(self._sample, sources_in(others, set())))))
+
+    def _sample(self, source: Source) -> list[str]:
+        """A few rows tell of changes that names and dates do not."""
+        blocks = (turned_from(source) or source).admitting_missing().sample(1, _SAMPLE_ROWS)
+        return [self._prints.of(np.array(rows)) for _, rows in blocks]
+
     def _begin(self, source: Source, work: Any) -> None:
         check_output_path(self.folder, source.paths, is_folder=True)
-        # A few rows tell of changes that names and dates do not.
-        blocks = (turned_from(source) or source).sample(1, _SAMPLE_ROWS)
-        sample = [self._prints.of(np.array(rows)) for _, rows in blocks]
+        sample = self._sample(source)
         stored, asked = self._prints.of((source.shards, sample)), self._prints.of((source, work))
         self._facts["the input, or a function mapped over it,"] = stored
         self._facts["y, the weights, the columns, the folds or a random start"] = asked
@@ -141,10 +150,12 @@ class Checkpoint:
         return sum(file.stat().st_size for file in self.folder.glob("*.npz"))
 
     def remove(self) -> None:
+        if not self._has_begun:  # the input was never compared, so this may be another's progress
+            return
         for file in self._files():  # the manifest sorts last
             if _OURS.fullmatch(file.name):
                 file.unlink(missing_ok=True)
-        with contextlib.suppress(OSError):  # it was never made, or now holds someone's file
+        with contextlib.suppress(OSError):  # it now holds someone's file
             self.folder.rmdir()
 
 

@@ -114,7 +114,7 @@ def round_length(tasks: int) -> int:
     return max(math.ceil(tasks / _MOST_ROUNDS), _SHORTEST_ROUND)
 
 
-def _sources_in(value: Any, seen: set[int]) -> Iterator[Source]:
+def sources_in(value: Any, seen: set[int]) -> Iterator[Source]:
     """Those that one of our own closures or objects can reach, such as targets and weights."""
     if id(value) in seen or isinstance(value, Shard | type):
         return
@@ -132,7 +132,7 @@ def _sources_in(value: Any, seen: set[int]) -> Iterator[Source]:
             with contextlib.suppress(ValueError):  # an empty cell
                 parts.append(cell.cell_contents)
     for part in parts:
-        yield from _sources_in(part, seen)
+        yield from sources_in(part, seen)
 
 
 def _client() -> Any:
@@ -152,7 +152,7 @@ def run_rounds(
 
     reached = [source]
     if turned_from(source) is None:
-        reached += [other for other in _sources_in(job.run, set()) if len(other) == len(source)]
+        reached += [other for other in sources_in(job.run, set()) if len(other) == len(source)]
     feeds = {(f.array.name, f.bands[0].rows.start): f for s in reached for f in _feeds(s)}.values()
     graph: dict[Any, Any] = {}
     for feed in feeds:

@@ -2,6 +2,7 @@
 
 import contextlib
 import copyreg
+import dis
 import functools
 import hashlib
 import site
@@ -9,6 +10,7 @@ import sys
 import sysconfig
 import types
 import weakref
+from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
 
@@ -128,22 +130,30 @@ def _pickled_parts(value: Any) -> list[Any]:
 
 
 def _function_parts(function: types.FunctionType) -> list[Any]:
-    parts = [function.__defaults__, function.__kwdefaults__]
+    parts: list[Any] = [function.__defaults__, function.__kwdefaults__]
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # an empty cell
             parts.append(cell.cell_contents)
     if _is_installed(sys.modules.get(function.__module__)):
         return [function.__module__, function.__qualname__, function.__code__, *parts]
-    names = sorted(_names(function.__code__))
-    named = [function.__globals__[name] for name in names if name in function.__globals__]
-    for module in [m for m in named if isinstance(m, types.ModuleType) and not _is_installed(m)]:
-        named += [vars(module)[name] for name in names if name in vars(module)]
-    return [function.__code__, *parts, *named]
+    steps = list(_instructions(function.__code__))
+    names = sorted({step.argval for step in steps if step.opcode in dis.hasname})
+    parts += [function.__globals__[name] for name in names if name in function.__globals__]
+    imported = [sys.modules.get(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
+    parts += [module for module in imported if module and not _is_installed(module)]
+    opened: list[types.ModuleType] = []
+    for part in parts:  # which grows, so as to reach `package.module.name`
+        if isinstance(part, types.ModuleType) and not _is_installed(part) and part not in opened:
+            opened.append(part)
+            parts += [vars(part)[name] for name in names if name in vars(part)]
+    return [function.__code__, vars(function), *parts]
 
 
-def _names(code: types.CodeType) -> set[str]:
-    nested = [_names(part) for part in code.co_consts if isinstance(part, types.CodeType)]
-    return set(code.co_names).union(*nested)
+def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _instructions(constant)
 
 
 def _is_installed(module: Any) -> bool:
