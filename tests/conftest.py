@@ -2,9 +2,12 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+ROOT = str(Path(__file__).parents[1])
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -22,6 +25,7 @@ def python(tmp_path):
     def run(script, *args, **environment):
         command = [sys.executable, "-c", textwrap.dedent(script), *map(str, args)]
         env = {k: str(v) for k, v in (os.environ | environment).items() if v is not None}
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), ROOT]))
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, text=True, cwd=tmp_path, env=env
         )

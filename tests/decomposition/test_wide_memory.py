@@ -12,6 +12,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak 
 SCRIPT = """
     import sys
     import lowdim
+    from tests.peaks import resident_mib
 
     def job(name):
         with lowdim.config(memory="64MiB", threads=4):
@@ -19,16 +20,9 @@ SCRIPT = """
             pca.set_params(sketch_size=8).fit(name).transform(name, out="scores.npy")
         return pca
 
-    def status(field):
-        return next(int(line.split()[1]) for line in open("/proc/self/status") if field in line)
-
-    job("large.npy")
+    passes = job("large.npy").n_passes_
     import ctypes; ctypes.CDLL(None).malloc_trim(0)
-    with open("/proc/self/clear_refs", "w") as peak:
-        peak.write("5")
-    idle = status("VmRSS")
-    pca = job("large.npy")
-    print((status("VmHWM") - idle) / 1024, pca.n_passes_)
+    print(resident_mib(job, "large.npy"), passes)
 """
 
 

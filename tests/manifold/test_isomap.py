@@ -1,5 +1,4 @@
 import pickle
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +23,7 @@ from tests.manifold.shapes import (
     scaling,
     with_sign_rule,
 )
+from tests.peaks import traced_bytes
 
 SAVED = Path(__file__).parents[1] / "saved" / "Isomap-1.npz"
 ROLL, NEW = swiss_roll(500)[0], swiss_roll(70, seed=1)[0]
@@ -240,13 +240,8 @@ def test_a_fit_stays_within_the_memory_that_it_asks_for(n, p, n_landmarks):
     X = swiss_roll(n)[0] if p == 3 else cloud(n, p)
     model = Isomap(n_landmarks=n_landmarks or None).fit(X[:600])  # compiles
     needed = Sizes(n, p, 10, 2, n_landmarks).memory()
-    tracemalloc.start()
-    try:
-        with lowdim.config(memory=needed):
-            model.fit(X)
-        assert tracemalloc.get_traced_memory()[1] < needed
-    finally:
-        tracemalloc.stop()
+    with lowdim.config(memory=needed):
+        assert traced_bytes(model.fit, X) < needed
 
 
 def test_progress_is_shown_on_request(capsys):

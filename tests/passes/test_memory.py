@@ -13,6 +13,7 @@ SCRIPT = """
     import sys
     import numpy as np
     import lowdim
+    from tests.peaks import resident_mib
 
     form, k, budget = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 
@@ -29,15 +30,8 @@ SCRIPT = """
             pca.transform(data, out="scores.npy")
             pca.inverse_transform("scores.npy", out="rebuilt.npy")
 
-    def status(field):
-        return next(int(line.split()[1]) for line in open("/proc/self/status") if field in line)
-
     job("small.npy")
-    with open("/proc/self/clear_refs", "w") as peak:
-        peak.write("5")
-    idle = status("VmRSS")
-    job("large.npy")
-    print((status("VmHWM") - idle) / 1024)
+    print(resident_mib(job, "large.npy"))
 """
 
 
@@ -80,6 +74,6 @@ def test_regressions(python, tmp_path, shape, model):
     rows = sample(600, shape[1], "f4")
     np.save(tmp_path / "small.npy", np.tile(rows[:, :700], (shape[0] // 6000 + 1, 1)))
     np.save(tmp_path / "large.npy", np.tile(rows, (shape[0] // 600, 1)))
-    start, stop = SCRIPT.index("pca = lowdim"), SCRIPT.index("\n\n    def status")
+    start, stop = SCRIPT.index("pca = lowdim"), SCRIPT.index('\n\n    job("small')
     job = f"lowdim.{model}.fit(data, 0).predict(data, out='y.npy')"
     assert float(python(SCRIPT[:start] + job + SCRIPT[stop:], "file", 0, "64MiB")) <= 64

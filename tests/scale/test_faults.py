@@ -46,6 +46,7 @@ def test_another_process_resumes_after_ctrl_c(python):
         import os, signal, sys, numpy as np, lowdim
         from lowdim.passes import checkpoint, sweep
         sweep._STRETCH_BYTES, sweep._WORK_A_RESULT_BYTE, checkpoint._PAUSE = 2**14, 0, 0
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         kinds = {"a", "b", "c"}
 
         def watched(rows):

@@ -165,6 +165,7 @@ def test_files_in_format_1_still_open():
 
 MEMORY_SCRIPT = """
     import lowdim
+    from tests.peaks import resident_mib
 
     def job(name):
         with lowdim.config(memory="24MiB", threads=4):
@@ -172,15 +173,8 @@ MEMORY_SCRIPT = """
             model = lowdim.SubsetSelector(criterion="cv", cv=2, max_features=8)
             model.fit_transform(name, 0, out="chosen.npy")
 
-    def status(field):
-        return next(int(line.split()[1]) for line in open("/proc/self/status") if field in line)
-
     job("small.npy")
-    with open("/proc/self/clear_refs", "w") as peak:
-        peak.write("5")
-    idle = status("VmRSS")
-    job("large.npy")
-    print((status("VmHWM") - idle) / 1024)
+    print(resident_mib(job, "large.npy"))
 """
 
 

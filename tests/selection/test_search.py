@@ -3,7 +3,6 @@
 import itertools
 import signal
 import threading
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -15,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import lowdim
 from lowdim import SubsetSelector
 from lowdim.selection import best
+from tests.peaks import traced_bytes
 from tests.reference import centred, regression
 
 METHODS = ["best", "forward", "backward", "stepwise"]
@@ -199,12 +199,7 @@ def test_the_longest_paths_keep_to_the_budget(method, criterion):
     X, y = regression(600, 200, 0.9)
     model = SubsetSelector(method, criterion=criterion, max_features=200, cv=2).fit(X[:, :9], y)
     with lowdim.config(memory="8MiB", threads=1):
-        tracemalloc.start()
-        try:
-            model.fit(X, y)
-            assert tracemalloc.get_traced_memory()[1] < 6 * 2**20
-        finally:
-            tracemalloc.stop()
+        assert traced_bytes(model.fit, X, y) < 6 * 2**20
         with pytest.raises(MemoryError, match="method='stepwise'"):
             SubsetSelector("backward").fit(np.tile(X, 2), y)
 

@@ -10,18 +10,12 @@ from tests.reference import sample
 SCRIPT = """
     import sys
     import lowdim
-
-    def status(field):
-        return next(int(line.split()[1]) for line in open("/proc/self/status") if field in line)
+    from tests.peaks import resident_mib
 
     lowdim.set_config(memory="48MiB", threads=2)
     for name in sys.argv[1:]:
         lowdim.PCA(4).fit("small." + name)
-        with open("/proc/self/clear_refs", "w") as peak:
-            peak.write("5")
-        idle = status("VmRSS")
-        lowdim.PCA(4).fit(name)
-        print((status("VmHWM") - idle) / 1024)
+        print(resident_mib(lowdim.PCA(4).fit, name))
 """
 
 
