@@ -24,8 +24,8 @@ TALL = [
 WIDE = [
     (lowdim.PCA(4, solver="gram"), "components_"),
     (lowdim.PCA(2, solver="lanczos", tol=1e-11), "explained_variance_"),
-    (lowdim.RidgeCV(cv=3), "coef_"),
-    (lowdim.LassoCV(cv=3, alphas=5, eps=0.1), "coef_"),
+    (lowdim.RidgeCV(cv=2), "coef_"),
+    (lowdim.LassoCV(cv=2, alphas=3, eps=0.2), "coef_"),
     (lowdim.SubsetSelector("forward", n_features=3), "coef_"),
     (lowdim.CorrelationFilter(0.6), "support_"),
 ]

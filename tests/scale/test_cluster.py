@@ -24,6 +24,12 @@ from tests.scale.models import SLABS, TALL, WEIGHTS, WIDE, WIDE_X, WIDE_Y, X, Y,
 pytestmark = pytest.mark.xdist_group("cluster")
 
 
+@pytest.fixture
+def few_tasks(monkeypatch):
+    """Scheduling is most of what these small fits cost."""
+    monkeypatch.setattr("lowdim.passes.cluster.FEWEST_TASKS", 3)
+
+
 def save_shards(folder, rows, count=3):
     folder.mkdir(exist_ok=True)
     for i, part in enumerate(np.array_split(rows, count)):
@@ -40,6 +46,7 @@ def bytes_fetched(client):
     return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
 
 
+@pytest.mark.usefixtures("few_tasks")
 @pytest.mark.parametrize("case", [TALL[i] for i in (0, 1, 3, 4, 6, 7)], ids=name)
 def test_tall_files_and_arrays(client, tmp_path, case):
     expected = answer(case, X, Y)
@@ -49,6 +56,7 @@ def test_tall_files_and_arrays(client, tmp_path, case):
         assert_allclose(answer(case, *lazy), expected, atol=1e-10)
 
 
+@pytest.mark.usefixtures("few_tasks")
 @pytest.mark.parametrize("case", WIDE[:-1], ids=name)
 def test_wide_files_and_arrays(client, tmp_path, case):
     expected = answer(case, WIDE_X, WIDE_Y)
@@ -57,6 +65,7 @@ def test_wide_files_and_arrays(client, tmp_path, case):
             assert_allclose(answer(case, data, WIDE_Y), expected, atol=1e-8)
 
 
+@pytest.mark.usefixtures("few_tasks")
 def test_passes_over_slabs(client, tmp_path):
     np.save(tmp_path / "x.npy", SLABS)
     with lowdim.config(client=client):
@@ -73,6 +82,7 @@ def test_the_default_client_serves_persisted_arrays_and_frames(client):
         assert_allclose(model.predict(array).compute(), model.predict(X), atol=1e-11)
 
 
+@pytest.mark.usefixtures("few_tasks")
 def test_a_rotated_pass_is_as_accurate_on_workers(client, tmp_path):
     rows = with_singular_values(3000, np.logspace(0, -5, 10))
     with lowdim.config(client=client):
@@ -138,6 +148,7 @@ def test_errors_come_back_from_workers(client, tmp_path):
         lowdim.set_config(client="tcp://127.0.0.1:1")
 
 
+@pytest.mark.usefixtures("few_tasks")
 def test_other_formats(client, tmp_path):
     frame = pd.DataFrame(X).add_prefix("x")
     frame.to_parquet(tmp_path / "a.parquet", row_group_size=1000)
