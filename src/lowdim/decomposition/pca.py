@@ -11,6 +11,7 @@ from lowdim._model import not_fitted, saved_array
 from lowdim._sklearn import Transformer
 from lowdim.covariance import StreamingCovariance
 from lowdim.decomposition.moments_route import fit_instantly, is_accurate
+from lowdim.decomposition.projector import Projector
 from lowdim.decomposition.request import Request, make_request
 from lowdim.decomposition.routes import fit_data
 from lowdim.decomposition.sides import Data
@@ -26,18 +27,17 @@ from lowdim.decomposition.sums import (
 from lowdim.linalg import ConvergenceWarning
 from lowdim.passes.affine import (
     FLOAT64,
-    AffineMap,
-    SparseAffineMap,
+    USE_A_FILE,
     precision_for,
-    precision_of,
     working_dtype,
 )
 from lowdim.passes.checkpoint import current_checkpoint
 from lowdim.passes.lazy import lazily
 from lowdim.passes.missing import filled, missing_code
-from lowdim.passes.moments import is_instant, is_thinly_filled
-from lowdim.passes.slabs import find_columns, reads_best_in_slabs, slab_product, write_beside
+from lowdim.passes.moments import is_instant
+from lowdim.passes.slabs import find_columns
 from lowdim.passes.streams import map_stream
+from lowdim.passes.sweep import require_memory
 from lowdim.passes.weights import Weights
 from lowdim.sources import Source, as_source, as_stream
 from lowdim.sources.dask_shards import is_dask
@@ -45,9 +45,6 @@ from lowdim.sources.outputs import StrPath, make_output
 from lowdim.sources.scan import as_named_source
 from lowdim.sources.shard import Array
 from lowdim.sources.stream import ONE_PASS_ONLY, Stream
-
-# A transform of so few multiply-adds needs no threads, budget or progress bar.
-_INSTANT_WORK = 2**21
 
 
 class PCA(Transformer):
@@ -101,8 +98,7 @@ class PCA(Transformer):
         For "sketch", the most that any variance is too small by.
     """
 
-    # The spectrum, with the maps that have been packed from it. None until it is needed.
-    _solution: tuple[Spectrum, dict[Any, AffineMap]] | None
+    _solution: Projector | None  # None until it is needed
     _sums: Sums
 
     def __init__(
@@ -152,7 +148,7 @@ class PCA(Transformer):
         request = make_request(self, source.shape[1], source.dtype, rows, weight)
         if shortage := _shortage(request, weight - 1):
             raise ValueError(f"{shortage} in {source.name}")
-        code = missing_code(self.missing, self.missing_value, source)
+        code = self._missing_code(source)
         readable = source if code is None else source.admitting_missing()
         data = Data(readable, weights, code, request.standardize, rows, weight)
         if self.solver == "sketch":
@@ -227,7 +223,7 @@ class PCA(Transformer):
         is_first = not self._is_fitted()
         source = as_source(as_rows(X)) if is_first else self._match_source(as_rows(X))
         sums = start_sums(self, source) if is_first else self._sums
-        code = missing_code(self.missing, self.missing_value, source)
+        code = self._missing_code(source)
         if len(source):
             readable = source if code is None else source.admitting_missing()
             sums.add(readable, Weights(sample_weight, len(source)), code)
@@ -274,8 +270,11 @@ class PCA(Transformer):
         if out is None and is_dask(X):
             return self.fit(X, sample_weight=sample_weight).transform(X, dtype=dtype)
         source = as_source(X)
-        if not isinstance(out, np.ndarray):  # refuse a bad path before the long part
-            make_output(out, (len(source), 1), dtype, working_dtype(source.dtype), source)
+        if not isinstance(out, np.ndarray):  # refuse a bad output before the long part
+            made = make_output(out, (len(source), 1), dtype, working_dtype(source.dtype), source)
+            if out is None and not source.in_memory and isinstance(self.n_components, int):
+                size = len(source) * min(self.n_components, *source.shape) * made.dtype.itemsize
+                require_memory(size, "An array of the scores", USE_A_FILE)
         fitted = copy.copy(self).fit(source, sample_weight=sample_weight)
         scores = fitted._scores(source, out, dtype)
         self.__dict__ = fitted.__dict__
@@ -292,7 +291,8 @@ class PCA(Transformer):
             Default: float32 where that holds the input exactly, and otherwise float64.
         """
         if out is None and dtype is None and type(X) is np.ndarray and X.ndim == 2:
-            scores = self._transform_instantly(X)
+            is_plain = self.missing_value is None
+            scores = self._projector().instant_scores(X, self.whiten) if is_plain else None
             if scores is not None:
                 return self._contain(scores, X)
         if out is None and is_dask(X):
@@ -317,25 +317,19 @@ class PCA(Transformer):
         """
         if out is None and is_dask(X):
             return lazily(self.inverse_transform, X, dtype=dtype)
-        source, spectrum = as_named_source(X, list(self.get_feature_names_out())), self._solved()
-        count = len(spectrum.variances)
+        source, count = as_named_source(X, list(self.get_feature_names_out())), self.n_components_
         if source.shape[1] != count:
             raise ValueError(f"{source.name} has {source.shape[1]} columns for {count} components")
-        back = spectrum.components * spectrum.scale
-        if self.whiten:
-            back *= np.sqrt(spectrum.variances)[:, None]
         real = precision_for(np.promote_types(source.dtype, self._sums.dtype), out, dtype)
-        rebuild = AffineMap(np.zeros(count), back, spectrum.mean, real)
         names = list(getattr(self, "feature_names_in_", ())) or None
-        return rebuild.map(source, out, dtype, "rebuild", names)
+        return self._projector().rebuilt(source, self.whiten, real, out, dtype, names)
 
     def reconstruction_error(self, X: Any, *, out: Any = None) -> Array:
         """Each row's squared distance, in the data's units, from its rebuilt self."""
         if out is None and is_dask(X):
             return lazily(self.reconstruction_error, X)
-        source = self._filled(self._match_source(X))
-        back = self._solved().components * self._solved().scale
-        return self._forward(source.dtype, whiten=False).round_trip_errors(source, back, out)
+        source = self._match_source(X)
+        return self._projector().errors(source, self._missing_code(source), out)
 
     @property
     def components_(self) -> Array:
@@ -393,31 +387,12 @@ class PCA(Transformer):
     def _output_count(self) -> int:
         return self.n_components_
 
-    def _filled(self, source: Source, exact: bool = False) -> Source:
-        if (code := missing_code(self.missing, self.missing_value, source)) is None:
-            return source
-        return filled(source, self.mean_, code, exact or bool(self._large_means(1e6).any()))
-
-    def _large_means(self, factor: float) -> Array:
-        """The means whose squares are so many times the variance of a usual column, or else 0."""
-        spectrum = self._solved()
-        spread = np.sqrt(factor * spectrum.total_variance / len(spectrum.mean)) * spectrum.scale
-        return np.where(abs(spectrum.mean) > spread, spectrum.mean, 0.0)
+    def _missing_code(self, source: Source) -> float | None:
+        return missing_code(self.missing, self.missing_value, source)
 
     def _scores(self, source: Source, out: Any, dtype: Any) -> Any:
-        real, given = precision_for(source.dtype, out, dtype), source.dtype
-        source, names = self._filled(source, real == FLOAT64), list(self.get_feature_names_out())
-        if dtype is None and not isinstance(out, np.ndarray):
-            dtype = working_dtype(given)
-        if is_thinly_filled(source):
-            sparse = SparseAffineMap(self.mean_, self._matrix(self.whiten), self._large_means(1e6))
-            return sparse.map(source, out, dtype, names)
-        real = np.promote_types(real, working_dtype(source.dtype))
-        if reads_best_in_slabs(source, 3 * self.n_components_):
-            matrix = self._matrix(self.whiten)
-            scores = slab_product(source, self.mean_, matrix, precision_of(matrix, real))
-            return write_beside(source, scores, out, dtype, names)
-        return self._forward(real).map(source, out, dtype, "transform", names)
+        code, names = self._missing_code(source), list(self.get_feature_names_out())
+        return self._projector().scores(source, self.whiten, code, out, dtype, names)
 
     def _request(self) -> Request:
         sums = self._sums
@@ -434,59 +409,27 @@ class PCA(Transformer):
         solver: str | None = None,
     ) -> None:
         self._sums, self._ddof = sums, ddof
-        self._solution = spectrum and (spectrum, {})
+        self._solution = Projector(spectrum) if spectrum else None
         self.solver_ = solver or ("covariance" if self.solver == "auto" else self.solver)
         self.n_passes_ = n_passes
 
-    def _solved(self) -> Spectrum:
-        self._check_fitted()
-        if self._solution is None:
+    def _projector(self) -> Projector:
+        if (projector := self.__dict__.get("_solution")) is None:
+            self._check_fitted()
             request = self._request()
             if shortage := _shortage(request, self._sums.divisor(self._ddof)):
                 raise not_fitted(f"{shortage} so far")
-            self._solution = self._sums.spectrum(request), {}
-        return self._solution[0]
+            projector = self._solution = Projector(self._sums.spectrum(request))
+        return projector
 
-    def _matrix(self, whiten: bool) -> Array:
-        spectrum = self._solved()
-        matrix = spectrum.components.T / spectrum.scale[:, None]
-        if whiten:
-            null = spectrum.variances <= spectrum.noise
-            matrix /= np.sqrt(np.where(null, np.inf, spectrum.variances))
-        return matrix
-
-    def _forward(self, dtype: np.dtype[Any], whiten: bool | None = None) -> AffineMap:
-        """The map from rows of `dtype` to scores."""
-        spectrum = self._solved()
-        assert self._solution
-        key = working_dtype(dtype), self.whiten if whiten is None else whiten
-        if (forward := self._solution[1].get(key)) is None:
-            matrix = self._matrix(key[1])
-            forward = AffineMap(spectrum.mean, matrix, np.zeros(matrix.shape[1]), key[0])
-            self._solution[1][key] = forward
-        return forward
-
-    def _transform_instantly(self, X: Array) -> Array | None:
-        """The scores of a few plain rows, or None if they need the checks of a full pass."""
-        dtype = X.dtype
-        if dtype.char not in "dfe?bBhHiIlLqQ" or not dtype.isnative:
-            return None
-        if 32 * X.size > _INSTANT_WORK or self.missing_value is not None:
-            return None
-        forward = self._forward(dtype)
-        if X.shape[1] != forward.shape[0] or X.size * (forward.shape[1] + 32) > _INSTANT_WORK:
-            return None
-        if forward.dtype != forward.result_dtype:
-            return None
-        scores = np.empty((len(X), forward.shape[1]), forward.dtype)
-        return scores if forward.apply(X, scores) else None
+    def _solved(self) -> Spectrum:
+        return self._projector().spectrum
 
     def __getstate__(self) -> dict[str, Any]:
-        """Copies get their own sums, and no packed maps, which suit only this CPU."""
+        """Copies get their own sums."""
         state = self.__dict__.copy()
         if self._is_fitted():
             state["_sums"] = copy.copy(self._sums)
-            state["_solution"] = self._solution and (self._solution[0], {})
         return state
 
     def _state(self) -> dict[str, Any]:

@@ -109,7 +109,7 @@ class MomentSums(Sums):
             spectrum = solve(moments, request)
         if moments.has_single_products and not is_accurate(spectrum, request, strict=True):
             message = "fit used float32 products, too coarse for these components; fit again"
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
         return spectrum
 
     def __copy__(self) -> Self:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numba import from_dtype, types
 
+from lowdim._config import settings
 from lowdim.kernels import affine
 from lowdim.kernels._compile import compile_for, strided
 from lowdim.kernels.tiles import as_kernel_input, kernel_dtype, new_tile
@@ -17,6 +18,7 @@ from lowdim.sources.outputs import ArrayOutput, make_output
 from lowdim.sources.shard import Array, working_dtype
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+USE_A_FILE = "Pass out='result.npy' to write to a file instead. "
 
 
 def precision_for(data: np.dtype[Any], out: Any, dtype: Any) -> np.dtype[Any]:
@@ -175,14 +177,15 @@ def map_source(
     direct = output if isinstance(output, ArrayOutput) and output.takes_directly(made) else None
     # Someone whose input is in memory expects the result there too, whatever its size.
     counted = output.is_new and not source.in_memory
+    result_bytes = counted * len(source) * width * output.dtype.itemsize
     cost = cost._replace(
         row_work=cost.row_work + 32 * width,
         lane_bytes=cost.lane_bytes + output.writer_bytes,
         row_bytes=cost.row_bytes
         + (0 if direct else width * (made.itemsize + output.dtype.itemsize)),
-        shared_bytes=cost.shared_bytes + counted * len(source) * width * output.dtype.itemsize,
+        shared_bytes=cost.shared_bytes + result_bytes,
     )
-    remedy = "Pass out='result.npy' to write to a file instead. " if counted else ""
+    remedy = USE_A_FILE if 4 * result_bytes > settings().memory else ""
     require_memory(output.closing_bytes, f"Writing {width:,} columns in this format")
     plan = plan_sweep(source, cost, f"A result of shape {shape}", remedy)
 
