@@ -1,10 +1,25 @@
-"""asv benchmarks of the eigensolvers and of start-up."""
+"""asv benchmarks of `lowdim.linalg`."""
 
 import numpy as np
 
 from lowdim import linalg
 
-from .workloads import batch_error, eigen_error, graph, symmetric_batch, with_eigenvalues
+from .measures import error, memory_of, scaled, scaled_shape, unit
+from .workloads import (
+    array_error,
+    batch_error,
+    eigen_error,
+    factor_data,
+    graph,
+    symmetric_batch,
+    with_eigenvalues,
+)
+
+
+def _matrix(kind):
+    if kind == "sparse":
+        return graph(scaled(50_000), "power-law")
+    return with_eigenvalues(np.arange(1, scaled_shape(2000)[0] + 1) ** -0.5)
 
 
 class Jacobi:
@@ -12,12 +27,15 @@ class Jacobi:
     param_names = ("d", "dtype")
 
     def setup(self, d, dtype):
-        self.A = symmetric_batch(2_000_000 // d**2, d, dtype)
+        self.A = symmetric_batch(scaled(2_000_000 // d**2, 20), d, dtype)
         self.out = linalg.jacobi_eigh(self.A)
 
     def time_batch(self, d, dtype):
         linalg.jacobi_eigh(self.A, out=self.out)
 
+    track_memory = memory_of(time_batch)
+
+    @error
     def track_error(self, d, dtype):
         return batch_error(self.A, *self.out)
 
@@ -27,40 +45,56 @@ class Top:
     param_names = ("matrix", "method")
 
     def setup(self, matrix, method):
-        dense = matrix == "dense"
-        self.A = (
-            with_eigenvalues(np.arange(1, 2001) ** -0.5) if dense else graph(50_000, "power-law")
-        )
+        self.A = _matrix(matrix)
         self.result = linalg.top_eigh(self.A, 10, method=method)
 
     def time_top_10(self, matrix, method):
         linalg.top_eigh(self.A, 10, method=method)
 
+    track_memory = memory_of(time_top_10)
+
+    @unit("products")
     def track_products(self, matrix, method):
         return self.result.n_iter
 
+    @error
     def track_residual(self, matrix, method):
         return eigen_error(self.A, *self.result[:2])
 
 
-class StartUp:
-    script = "import numpy, lowdim; lowdim.PCA(2).fit(numpy.eye(150, 4))"
-    repeat = 3
+class Dominant:
+    params = (["dense", "sparse"],)
+    param_names = ("matrix",)
 
+    def setup(self, matrix):
+        self.A = _matrix(matrix)
+        self.result = linalg.power_iteration(self.A)
+
+    def time_pair(self, matrix):
+        linalg.power_iteration(self.A)
+
+    track_memory = memory_of(time_pair)
+
+    @unit("products")
+    def track_products(self, matrix):
+        return self.result.n_iter
+
+    @error
+    def track_residual(self, matrix):
+        return eigen_error(self.A, self.result[0], self.result[1][:, None])
+
+
+class Projection:
     def setup(self):
-        exec(self.script, {})  # fills the cache
+        self.X = factor_data(scaled(200_000), 64)
+        self.basis = np.random.default_rng(0).standard_normal((8, 64))
+        self.nearest = linalg.project(self.X, self.basis)
 
-    def timeraw_import(self):
-        return "from lowdim import PCA"
+    def time_project(self):
+        linalg.project(self.X, self.basis)
 
-    def timeraw_help(self):
-        return "from lowdim.cli.parser import make_parser; make_parser().format_help()"
+    track_memory = memory_of(time_project)
 
-    def timeraw_cached_fit(self):
-        return self.script
-
-    def timeraw_first_fit(self):
-        empty_cache = (
-            "folder = tempfile.TemporaryDirectory(); os.environ['NUMBA_CACHE_DIR'] = folder.name"
-        )
-        return self.script, f"import os, tempfile; {empty_cache}"
+    @error
+    def track_error(self):
+        return array_error(self.nearest, self.X @ np.linalg.pinv(self.basis) @ self.basis)

@@ -5,6 +5,7 @@ from matplotlib.figure import Figure
 
 import lowdim
 
+from .measures import memory_of, scaled
 from .workloads import factor_data
 
 
@@ -13,12 +14,12 @@ class Density:
     param_names = ("coloured",)
 
     def setup(self, coloured):
-        self.X = factor_data(1_000_000, 32)
+        self.X = factor_data(scaled(1_000_000, 30_000), 32)
         self.pca = lowdim.PCA(2).fit(self.X)
         self.color = np.arange(len(self.X)) % 5 if coloured else None
+        self.time_scores(coloured)
 
     def time_scores(self, coloured):
         lowdim.plot.scores(self.pca, self.X, color=self.color, ax=Figure().subplots())
 
-    def peakmem_scores(self, coloured):
-        self.time_scores(coloured)
+    track_memory = memory_of(time_scores)

@@ -4,6 +4,7 @@ import numpy as np
 
 import lowdim
 
+from .measures import error, memory_of, scaled, scaled_shape, unit
 from .subsets import correlation_sizes, cv_error, filter_faults, rss
 from .workloads import ar_regression
 
@@ -24,42 +25,40 @@ class Subsets:
 
     def setup(self, search):
         n, p, true, options = SEARCHES[search]
+        n, p = scaled_shape(n, least=200)[0], scaled_shape(p, least=true + 10)[0]
         self.X, self.y = ar_regression(n, p, 0.6, true)
         self.model = lowdim.SubsetSelector(**options).fit(self.X, self.y)
 
     def time_fit(self, search):
         self.model.fit(self.X, self.y)
 
-    def peakmem_fit(self, search):
-        self.model.fit(self.X, self.y)
+    track_memory = memory_of(time_fit)
 
+    @unit("share of the squares")
     def track_rss(self, search):
         """Of the chosen subset, so it rises if the search gets worse."""
         return rss(self.X, self.y, self.model.get_support(indices=True)) / (self.y @ self.y)
 
-    track_rss.unit = "share of the squares"
-
+    @unit("passes")
     def track_passes(self, search):
         return self.model.n_passes_
 
 
 class ForwardByTestError:
     def setup(self):
-        self.X, self.y = ar_regression(2000, 60, 0.6, 10)
+        self.X, self.y = ar_regression(scaled(2000), 60, 0.6, 10)
         self.model = lowdim.SubsetSelector("forward", criterion="cv", n_features=10)
         self.model.fit(self.X, self.y)
 
     def time_fit(self):
         self.model.fit(self.X, self.y)
 
-    def peakmem_fit(self):
-        self.model.fit(self.X, self.y)
+    track_memory = memory_of(time_fit)
 
+    @error
     def track_error(self):
         refitted = cv_error(self.X, self.y, self.model.get_support(indices=True))
         return abs(self.model.path_["cv"][-1] / refitted - 1)
-
-    track_error.unit = "relative error"
 
 
 class Filter:
@@ -68,8 +67,9 @@ class Filter:
 
     def setup(self, budget):
         lowdim.set_config(memory=budget)
-        self.X = np.ascontiguousarray(ar_regression(10_000, 1000, 0.97, 1)[0])
+        self.X = np.ascontiguousarray(ar_regression(*scaled_shape(10_000, 1000), 0.97, 1)[0])
         self.model = lowdim.CorrelationFilter().fit(self.X)
+        self.time_transform(budget)
 
     def time_fit(self, budget):
         self.model.fit(self.X)
@@ -77,10 +77,8 @@ class Filter:
     def time_transform(self, budget):
         self.model.transform(self.X)
 
-    def peakmem_fit(self, budget):
-        self.model.fit(self.X)
+    track_memory = memory_of(time_fit)
 
+    @unit("wrong decisions")
     def track_faults(self, budget):
         return filter_faults(correlation_sizes(self.X), self.model.support_, self.model.threshold)
-
-    track_faults.unit = "wrong decisions"

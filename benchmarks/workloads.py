@@ -135,6 +135,11 @@ def relative_error(values, reference):
     return float(np.max(np.abs(np.asarray(values, np.float64) / reference[: len(values)] - 1)))
 
 
+def array_error(values, reference):
+    """The largest error of an entry, relative to the largest entry."""
+    return float(abs(values - reference).max() / abs(reference).max())
+
+
 def genotypes(n, p, populations=12, fst=0.01, missing=0.02, out=None, seed=0):
     """Allele counts under the Balding-Nichols model, sorted by population, with -1 for missing."""
     rng, odds = np.random.default_rng(seed), (1 - fst) / fst
