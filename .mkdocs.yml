@@ -67,5 +67,6 @@ nav:
   - About:
       - accuracy.md
       - performance.md
+      - tracking.md
       - architecture.md
       - changelog.md

@@ -1,8 +1,11 @@
-"""The comparison with peers runs, at a small size."""
+"""The comparison with peers runs, and the asv suite measures what it says."""
 
 import re
 
-from benchmarks import compare
+import numpy as np
+import pytest
+
+from benchmarks import compare, measures
 
 
 def test_it_prints_times_ratios_and_errors(capsys, monkeypatch):
@@ -13,3 +16,12 @@ def test_it_prints_times_ratios_and_errors(capsys, monkeypatch):
     assert len(errors) == 3
     assert max(map(float, errors)) < 1e-12
     assert re.search(r"scikit-learn +[\d.e+]+ \w+ +[\d.]+x", report)
+
+
+def test_memory_is_the_peak_of_the_job_without_its_input():
+    assert measures.memory_of(lambda X: (X + 1).sum())(np.ones(10**6)) == pytest.approx(8e6, 0.01)
+
+
+def test_errors_at_the_level_of_rounding_are_all_equal():
+    track = measures.error(lambda value: value)
+    assert track(0.0) == track(3e-16) < track(1e-12) == 1e-12

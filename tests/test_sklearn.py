@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -71,3 +73,10 @@ def test_scikit_learn_is_not_imported(python):
         "import sys, lowdim; lowdim.PCA().fit_transform([[1., 2], [3, 5]]); print(*sys.modules)"
     )
     assert not np.isin(["sklearn", "pandas", "tqdm"], python(script).split()).any()
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_missing_frame_library_gives_its_install_command(library, monkeypatch):
+    monkeypatch.setitem(sys.modules, library, None)
+    with pytest.raises(ImportError, match=r"pip install .*\[frames\]"):
+        lowdim.PCA(1).set_output(transform=library).fit_transform(np.eye(3))

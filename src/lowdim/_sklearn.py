@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from lowdim._model import Model
+from lowdim.sources.extras import require
 from lowdim.sources.shard import Array
 
 _CONTAINERS = ("default", "pandas", "polars")
@@ -88,12 +89,10 @@ class Transformer(Estimator):
         else:
             return result
         if container == "pandas":
-            import pandas
-
+            pandas = require("pandas", "frames", "Output as a frame")
             index = X.index if isinstance(X, pandas.DataFrame) else None
             return pandas.DataFrame(result, index, self.get_feature_names_out(), copy=False)
         if container == "polars":
-            import polars
-
+            polars = require("polars", "frames", "Output as a frame")
             return polars.DataFrame(result, list(self.get_feature_names_out()), orient="row")
         return result
