@@ -1,7 +1,7 @@
 """Run each asv benchmark once, all in one process, and print what the tracked ones return."""
 
 import contextlib
-import itertools
+import logging
 import math
 import os
 import tempfile
@@ -15,13 +15,15 @@ import lowdim
 
 def _run_suite(suite, names):
     cached = [suite.setup_cache()] if hasattr(suite, "setup_cache") else []
-    for params in itertools.product(*getattr(suite, "params", ())):
+    axes = getattr(suite, "params", ())
+    for i in range(max(map(len, axes), default=1)):  # every value, but not every combination
+        params = [axis[i % len(axis)] for axis in axes]
         args = [*cached, *params]
         with _settings_restored():
             if hasattr(suite, "setup"):
                 suite.setup(*args)
             for name in names:
-                _run(f"{type(suite).__name__}.{name}{list(params)}", getattr(suite, name), args)
+                _run(f"{type(suite).__name__}.{name}{params}", getattr(suite, name), args)
             if hasattr(suite, "teardown"):
                 suite.teardown(*args)
 
@@ -45,6 +47,7 @@ def _settings_restored():
 
 
 def main():
+    logging.disable(logging.INFO)  # the cluster's
     suites = {}
     for benchmark in disc_benchmarks(str(Path(__file__).parent)):
         suites.setdefault(type(benchmark.func.__self__), []).append(benchmark.name.split(".")[-1])
