@@ -249,7 +249,7 @@ def main(argv=None):
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--draws", type=int, default=2, help="for each feature and interface")
     args, ratios = parser.parse_args(argv), []
-    warnings.filterwarnings("ignore", module="sklearn|scipy")
+    warnings.filterwarnings("ignore", module="sklearn|scipy|numpy")
     for number, (feature, (case, forms)) in enumerate(FEATURES.items()):
         rng = np.random.default_rng([args.seed, number])
         for form in forms * args.draws * bool(re.search(args.pattern, feature)):

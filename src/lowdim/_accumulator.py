@@ -195,7 +195,7 @@ class Accumulator:
         if self._history_values > _HISTORY_VALUES:
             self._history = None
         if self._history is not None:
-            self._history.append((rows.copy(), weights.copy()))
+            self._history.append((rows.copy("K"), weights.copy()))
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles get settled moments, and no share in the buffer."""

@@ -289,7 +289,7 @@ def _by_lapack(operator: Operator, goal: Goal) -> Ritz:
 def leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     """By LAPACK, at least `count` of the largest eigenvalues, and their vectors as rows."""
     size = len(matrix)
-    if size <= 32:  # SciPy's wrapper would cost more than the work
+    if 0 < size <= 32:  # SciPy's wrapper would cost more than the work
         values, vectors, failed = scipy.linalg.lapack.dsyevd(matrix.T, 1, 1)
         if not failed:
             return values[::-1], vectors.T[::-1]

@@ -9,6 +9,7 @@ import operator
 import numpy as np
 import scipy.linalg
 
+from lowdim.linalg.top import leading_eigenpairs
 from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.tall import ROUNDING, Sample
 from lowdim.passes.sweep import Blocks, Cost, fold, plan_sweep
@@ -95,9 +96,8 @@ class TallDecomposition(Decomposition):
         self.x_mean, self.y_mean = sample.mean[:p], sample.mean[p:]
         live = np.flatnonzero(sample.scatter.diagonal()[:p])
         matrix = sample.scatter[np.ix_(live, live)] / np.outer(scale[live], scale[live])
-        values, vectors = scipy.linalg.eigh(matrix.T, driver="evd", overwrite_a=True)
-        values, vectors = values[::-1], vectors.T[::-1]
-        self.total = float(values.sum())
+        self.total = float(matrix.trace())
+        values, vectors = leading_eigenpairs(matrix, min(terms or p, len(live)))
         if len(live) and max(values[:terms][-1], 0) + ridge > 1e8 * ROUNDING * values[0]:
             kept = values > ROUNDING * values[0]
             self.singular, axes = np.sqrt(values[kept]), vectors[kept] / scale[live]
