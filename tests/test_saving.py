@@ -59,3 +59,12 @@ def test_files_that_are_not_whole_models_are_refused(tmp_path):
         lowdim.load(tmp_path / "m.npz")
     with pytest.raises(ValueError, match="not fitted"):
         lowdim.PCA().save(tmp_path / "m.npz")
+
+
+@pytest.mark.parametrize("kind", ["gram", "sketch", "incomplete"])
+def test_each_kind_of_sums_in_format_1_still_opens(kind):
+    pca = lowdim.load(SAVED / f"pca_{kind}-1.npz")
+    assert_allclose(pca.explained_variance_, svd_pca(ROWS)[0][:2])
+    if kind != "gram":
+        assert pca.partial_fit(ROWS).n_samples_ == 10
+        assert_allclose(pca.explained_variance_, svd_pca(np.tile(ROWS, (2, 1)))[0][:2])

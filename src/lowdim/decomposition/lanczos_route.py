@@ -242,7 +242,7 @@ class _Search:
                 vectors = krylov.restart(values[:count], coordinates[:count]).copy()
                 break
             history.append((krylov.n_iter, math.log(excess)))
-            if _steps_left(history) > self._patience:
+            if _steps_left(history, is_flat=values[0] < 1.5 * values[k - 1]) > self._patience:
                 raise TooSlow(side.n_passes)
         return self._pairs(found, values[:count], vectors, residuals[:count], rounding)
 
@@ -299,9 +299,10 @@ def _may_lack_copies(pairs: Pairs, width: int, tol: float) -> bool:
     return bool(((first - last <= blur) & (first - values[-1] > blur / 4)).any())
 
 
-def _steps_left(history: list[tuple[int, float]]) -> float:
-    """From the latest rate of convergence, which tends to rise."""
-    if len(history) < 3:
+def _steps_left(history: list[tuple[int, float]], is_flat: bool) -> float:
+    """From the latest rate of convergence, which tends to rise unless the spectrum is flat."""
+    if len(history) < (2 if is_flat else 3):
         return 0.0
-    (then, before), (now, excess) = history[-3], history[-1]
-    return excess / max(2.5 * (before - excess) / (now - then), 0.6)
+    (then, before), (now, excess) = history[-3:][0], history[-1]
+    rate = (before - excess) / (now - then)
+    return excess / (max(rate, 0.3) if is_flat else max(2.5 * rate, 0.6))

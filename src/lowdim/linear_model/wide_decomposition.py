@@ -21,35 +21,36 @@ from lowdim.passes.slabs import add_to, side_by_side
 from lowdim.sources.shard import Array
 
 _MOST_REFINEMENTS = 20
-_MOST_CONDITION = 1e6  # of X X', for its eigenvalues to serve
+_MOST_CONDITION = 3e6  # of X X', for its eigenvalues to serve
 
 
 class WideDecomposition(Decomposition):
     def __init__(self, rows: WideRows, try_gram: bool = True) -> None:
         self._rows, self.x_mean, self.y_mean = rows, rows.x_mean, rows.y_mean
-        # Centring uses up the direction of the weights' roots.
-        others = np.eye(rows.n)
-        if rows.fit_intercept:  # the other columns of a reflection
-            axis = rows.roots / np.linalg.norm(rows.roots) + others[0]
-            others = others[:, 1:] - np.outer(axis, axis[1:] / axis[0])
-        if not (try_gram and rows.n > 16 and self._from_gram(others)):
-            self._from_triangle(others)
+        if not (try_gram and rows.n > 16 and self._from_gram()):
+            self._from_triangle()
         self._y_terms = self._left.T @ rows.y
         self.projected = self._y_terms[: len(self.singular)]
 
-    def _from_gram(self, others: Array) -> bool:
-        gram = others.T @ scipy.linalg.blas.dsymm(1.0, self._rows.gram(), others)
-        values, vectors = scipy.linalg.eigh(
-            gram, driver="evd", overwrite_a=True, check_finite=False
-        )
+    def _from_gram(self) -> bool:
+        rows, gram = self._rows, self._rows.gram()
+        if rows.fit_intercept:  # makes the direction that centring uses up the last eigenvector
+            share = 2 * gram.trace() / rows.weights.sum()
+            scipy.linalg.blas.dsyr(share, rows.roots, a=gram, overwrite_a=True)
+        values, vectors = scipy.linalg.eigh(gram, lower=False, driver="evd", overwrite_a=True)
         if not values[0] * _MOST_CONDITION > values[-1]:
             return False
-        self._left, self.total = others @ vectors[:, ::-1].copy(), float(values.sum())
-        self.singular = np.sqrt(values[::-1])
+        kept = slice(rows.n - 1 - rows.fit_intercept, None, -1)
+        self._left, self.total = vectors[:, kept].copy(), float(values[kept].sum())
+        self.singular = np.sqrt(values[kept])
         return True
 
-    def _from_triangle(self, others: Array) -> None:
-        ones, norms = np.ones(len(self.x_mean)), self._rows.norms
+    def _from_triangle(self) -> None:
+        rows = self._rows
+        ones, norms, others = np.ones(len(self.x_mean)), rows.norms, np.eye(rows.n)
+        if rows.fit_intercept:  # centring uses up the direction that this reflection puts first
+            axis = rows.roots / np.linalg.norm(rows.roots) + others[0]
+            others = others[:, 1:] - np.outer(axis, axis[1:] / axis[0])
         _, singular, axes = graded_svd(self._triangle(ones) @ others, norms)
         self._left, self.total = others @ axes.T, float(singular @ singular)
         rank = self._rank(singular, ones)

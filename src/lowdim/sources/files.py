@@ -18,6 +18,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from lowdim.sources import direct
 from lowdim.sources.remote import REQUEST_BYTES
 from lowdim.sources.scratch import Unpacked
 from lowdim.sources.shard import Array, Columns, Shard, Spans, check_dtype, check_matrix, pick
@@ -67,6 +68,7 @@ def open_unbuffered(path: Any) -> IO[bytes]:
 
 class FileShard(StoredShard):
     slices_columns = True
+    _bypasses_cache = False
 
     def __init__(self, path: Path, name: str, layout: Layout) -> None:
         check_dtype(layout.dtype, name)
@@ -82,6 +84,13 @@ class FileShard(StoredShard):
 
     def _data_path(self) -> Path:
         return self.path
+
+    def bypass_cache(self) -> None:
+        """For data larger than memory, where the layout allows it."""
+        is_aligned = self._offset % self.dtype.itemsize == 0
+        if type(self) is FileShard and is_aligned and not (self._is_remote or self.column_major):
+            self._bypasses_cache, self.reader_bytes = True, direct.BUFFERS * direct.piece_bytes()
+            self._piece_bytes = direct.piece_bytes()
 
     def blocks(self, spans: Spans, columns: Columns) -> Iterator[Array]:
         self._check_unchanged()
@@ -108,8 +117,13 @@ class FileShard(StoredShard):
         self._check_unchanged()
 
     def _row_blocks(self, file: IO[bytes], spans: Spans, columns: Columns) -> Iterator[Array]:
-        buffer = np.empty((spans.length, self.shape[1]), self.dtype)
         row_bytes = self.shape[1] * self.dtype.itemsize
+        is_long = spans.starts.step == spans.length and len(spans.starts) > direct.BUFFERS
+        if self._bypasses_cache and is_long and (uncached := direct.open_direct(self.path)):
+            with uncached:
+                yield from self._uncached_blocks(uncached, spans, columns)
+            return
+        buffer = np.empty((spans.length, self.shape[1]), self.dtype)
         advised, end = 0, self._offset + spans.starts.stop * row_bytes
         for span in spans:
             position = self._offset + span.start * row_bytes
@@ -119,6 +133,18 @@ class FileShard(StoredShard):
                 advised += _READ_AHEAD
             self._read(file, position, buffer[: len(span)])
             yield pick(buffer[: len(span)], columns)
+
+    def _uncached_blocks(self, file: io.FileIO, spans: Spans, columns: Columns) -> Iterator[Array]:
+        row_bytes = self.shape[1] * self.dtype.itemsize
+        start, stop = (
+            self._offset + i * row_bytes for i in (spans.starts.start, spans.starts.stop)
+        )
+        step = max(self._piece_bytes // (spans.length * row_bytes), 1) * spans.length * row_bytes
+        with contextlib.closing(direct.pieces(file, start, stop, step, self.name)) as pieces:
+            for piece in pieces:
+                rows = piece.view(self.dtype).reshape(-1, self.shape[1])
+                for first in range(0, len(rows), spans.length):
+                    yield pick(rows[first : first + spans.length], columns)
 
     def _skips_much(self, columns: Any) -> bool:
         """Whether a slice leaves out so much of each row that a read for each row pays."""
@@ -131,7 +157,7 @@ class FileShard(StoredShard):
         copies = 3 if self._is_remote else 1  # an answer comes in pieces, which are joined
         if self._skips_much(columns):
             return copies * len(range(self.shape[1])[columns]) * self.dtype.itemsize
-        return copies * super().row_bytes(columns)
+        return (direct.BUFFERS if self._bypasses_cache else copies) * super().row_bytes(columns)
 
     def _slab_blocks(self, file: IO[bytes], spans: Spans, columns: Any) -> Iterator[Array]:
         kept, size = range(self.shape[1])[columns], self.dtype.itemsize

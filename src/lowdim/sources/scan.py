@@ -14,9 +14,10 @@ from typing import Any, Unpack, cast, overload
 
 import numpy as np
 
+from lowdim.sources import direct
 from lowdim.sources.arrays import object_shard
 from lowdim.sources.dask_shards import dask_shard, is_dask
-from lowdim.sources.files import Layout, npy_shard, raw_shard, read_npy_header
+from lowdim.sources.files import FileShard, Layout, npy_shard, raw_shard, read_npy_header
 from lowdim.sources.formats import Options, ScanOptions, reader_for
 from lowdim.sources.remote import RemotePath, find_files, is_url
 from lowdim.sources.shard import Shard, check_dtype
@@ -111,6 +112,10 @@ def _shards(
             raise ValueError(f"options such as {given[0]} are for files; {name} is not one")
         else:
             shards.append((dask_shard if is_dask(part) else object_shard)(part, name))
+    files = [shard for shard in shards if isinstance(shard, FileShard)]
+    if files and sum(f.entries() * f.dtype.itemsize for f in files) > direct.physical_memory():
+        for file in files:
+            file.bypass_cache()
     return shards
 
 
