@@ -5,7 +5,14 @@ from typing import Any
 import numpy as np
 
 from lowdim.decomposition.spectrum import Spectrum
-from lowdim.passes.affine import FLOAT64, AffineMap, SparseAffineMap, precision_for, precision_of
+from lowdim.passes.affine import (
+    FLOAT64,
+    AffineMap,
+    SparseAffineMap,
+    is_kernel_dtype,
+    precision_for,
+    precision_of,
+)
 from lowdim.passes.missing import filled
 from lowdim.passes.moments import is_thinly_filled
 from lowdim.passes.slabs import reads_best_in_slabs, slab_product, write_beside
@@ -50,7 +57,7 @@ class Projector:
         if p != width or n * p * (k + 32) > _INSTANT_WORK:
             return None
         if (forward := self._maps.get((dtype, whiten))) is None:
-            if dtype.char not in "dfe?bBhHiIlLqQ" or not dtype.isnative:
+            if not is_kernel_dtype(dtype):
                 return None
             forward = self._maps[dtype, whiten] = self._forward(dtype, whiten)
         scores = np.empty((n, k), forward.dtype)

@@ -54,9 +54,8 @@ def fit_data(data: Data, request: Request) -> Outcome:
     if solver in MOMENTS_SOLVERS:
         return _by_covariance(data, request, solver)
     ranked = _ranked(data, request) if solver == "auto" else [(0.0, solver)]
-    if ranked[0][1] == "covariance":
-        return _by_covariance(data, request, "covariance")
-    if _is_worth_holding(data.source) and (held := _held(data, request, ranked[0][1])):
+    may_hold = ranked[0][1] != "covariance" and _is_worth_holding(data.source)
+    if may_hold and (held := _held(data, request, ranked[0][1])):
         with config(memory=settings().memory - held.size):
             return fit_data(data._replace(source=held), request)._replace(n_passes=1)
     spent = 0

@@ -23,7 +23,7 @@ from lowdim.passes.columns import (
     pool_totals,
 )
 from lowdim.passes.missing import filled
-from lowdim.passes.slabs import add_to, slab_columns
+from lowdim.passes.slabs import add_to, side_by_side, slab_columns
 from lowdim.passes.sparse import minus_row
 from lowdim.passes.sweep import (
     Blocks,
@@ -128,12 +128,8 @@ class ByRows(Side):
         self.size = data.source.shape[1]
 
     def survey(self, vectors: Array) -> Array:
-        data, source, count, mean_weight = (
-            self.data,
-            self.data.source,
-            len(vectors),
-            self.mean_weight,
-        )
+        data, source = self.data, self.data.source
+        count, mean_weight = len(vectors), self.mean_weight
         plan = self._cached(self.plan(source, count, BYTES_A_COLUMN * self.size), source)
         # The first rows stand in for the means and the scales. Only the start depends on them.
         tally = Tally(self.size, data.code)
@@ -260,7 +256,7 @@ class ByColumns(Side):
             return np.hstack(parts), product.sums
 
         def merge(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-            return np.hstack([a[0], b[0]]), add_to(a[1], b[1])
+            return side_by_side(a[0], b[0]), add_to(a[1], b[1])
 
         plan = self._cached(self.plan(self._source, count), self._source)
         totals, sums = fold(self._source, plan, lane, merge, "means")
@@ -315,7 +311,7 @@ class ByColumns(Side):
             return np.hstack(totals), np.hstack(pieces) if whole is None else whole
 
         def merge(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
-            return np.hstack([a[0], b[0]]), np.hstack([a[1], b[1]]) if whole is None else whole
+            return side_by_side(a[0], b[0]), side_by_side(a[1], b[1]) if whole is None else whole
 
         plan = self.components_plan(count)
         if whole is None:

@@ -21,6 +21,11 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 USE_A_FILE = "Pass out='result.npy' to write to a file instead. "
 
 
+def is_kernel_dtype(dtype: np.dtype[Any]) -> bool:
+    """Whether kernels read it as it is, with no source to convert it."""
+    return dtype.char in "dfe?bBhHiIlLqQ" and dtype.isnative
+
+
 def precision_for(data: np.dtype[Any], out: Any, dtype: Any) -> np.dtype[Any]:
     """The precision that does justice both to `data` and to the output that was asked for."""
     asked = out.dtype if isinstance(out, np.ndarray) else dtype

@@ -55,6 +55,10 @@ class Columns:
     def scaled_variances(self, standardize: bool, divisor: float) -> Array:
         return self.squares / divisor / self.scale(standardize, divisor) ** 2
 
+    def are_offset(self, deviations: float) -> Array:
+        """Which means lie more than so many deviations from zero."""
+        return abs(self.mean) * np.sqrt(self.weights) > deviations * np.sqrt(self.squares)
+
     def check_finite(self) -> None:
         with np.errstate(over="ignore"):
             if not np.isfinite(self.squares.sum()):
@@ -116,8 +120,7 @@ def large_means(columns: Columns) -> Array:
 
     Centring by a correction would cancel in these columns. They are all but full anyway.
     """
-    large = abs(columns.mean) * np.sqrt(columns.weights) > 10 * np.sqrt(columns.squares)
-    return np.where(large, columns.mean, 0.0)
+    return np.where(columns.are_offset(10), columns.mean, 0.0)
 
 
 def is_column_major(rows: Array) -> bool:

@@ -76,8 +76,7 @@ def filled(source: Source, means: Array, code: float | None, exact: bool = False
 
 def has_large_offsets(columns: Columns) -> bool:
     """Whether float32 would round some means by a noticeable share of the spread."""
-    large = abs(columns.mean) * np.sqrt(columns.weights) > 1e3 * np.sqrt(columns.squares)
-    return bool((large & (columns.squares > 0)).any())
+    return bool((columns.are_offset(1e3) & (columns.squares > 0)).any())
 
 
 def fill_errors(columns: Columns, weight: float, dtype: np.dtype[Any]) -> Array:

@@ -14,7 +14,7 @@ from lowdim.kernels._cpu import BYTE_PRODUCTS, REGISTER_BLOCKS
 from lowdim.kernels.sparse_moments import add_sparse_rows
 from lowdim.kernels.tiled_moments import TILE_ROWS, add_byte_rows, add_rows, new_workspace
 from lowdim.kernels.tiles import as_kernel_input, kernel_dtype, new_tile
-from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap
+from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap, is_kernel_dtype
 from lowdim.passes.columns import Tally, large_means
 from lowdim.passes.sparse import csr_arrays, csr_type, minus_row
 from lowdim.passes.summary import Moments
@@ -60,11 +60,11 @@ def moments_bytes(n_features: int) -> int:
 
 def is_instant(X: Any) -> bool:
     """Whether `X` is a plain array so small that it needs no threads, budget or progress bar."""
-    if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.char not in "dfe?bBhHiIlLqQ":
+    if type(X) is not np.ndarray or X.ndim != 2 or not is_kernel_dtype(X.dtype):
         return False
     n, p = X.shape
     is_small = p <= _INSTANT_COLUMNS and 0 < n * p * (p + 32) <= _INSTANT_WORK
-    is_plain = X.dtype.isnative and (X.base is None or not find_mapping(X)[1])
+    is_plain = X.base is None or not find_mapping(X)[1]
     return is_small and is_plain and not settings().progress
 
 

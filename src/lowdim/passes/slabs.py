@@ -64,10 +64,8 @@ def find_columns(source: Source, weights: Weights, code: float | None) -> Column
     """As `gather_columns`, in the order that suits the storage."""
     if not reads_best_in_slabs(source):
         return gather_columns(source, weights, code).check(source)
-    shares, cost = (
-        weights.block(0, len(source)),
-        Cost(0, 0, 0, BYTES_A_COLUMN // 2 * source.shape[1]),
-    )
+    shares = weights.block(0, len(source))
+    cost = Cost(0, shared_bytes=BYTES_A_COLUMN // 2 * source.shape[1])
 
     def lane(blocks: Blocks) -> Array:
         parts = (slab_columns(source, first, rows.T, shares, code) for first, rows in blocks)
