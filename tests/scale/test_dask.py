@@ -56,7 +56,7 @@ def test_wide_least_squares_fetches_no_rows(monkeypatch, model):
 
 
 def test_working_sets_that_are_kept_as_columns(monkeypatch):
-    monkeypatch.setattr("lowdim.linear_model.designs._gram_bytes", lambda size: 2**20 * size)
+    monkeypatch.setattr("lowdim.linear_model.dense_design.gram_bytes", lambda size: 2**20 * size)
     case = lowdim.ElasticNet(0.05, l1_ratio=0.02, tol=1e-10), "coef_"
     found = answer(case, da.from_array(WIDE_X, (25, 400)), WIDE_Y)
     assert_allclose(found, answer(case, WIDE_X, WIDE_Y), atol=1e-5)

@@ -1,6 +1,7 @@
 """A symmetric matrix in any form, as a size and a product. Vectors are float64 rows."""
 
 import abc
+import bisect
 import functools
 import itertools
 import threading
@@ -186,6 +187,46 @@ class DenseOperator(Operator):
         return upper + np.triu(upper, 1).T
 
 
+class SparseRows:
+    """A CSR matrix `(indptr, indices, data)` of any shape, whose rows are shared among threads."""
+
+    def __init__(self, arrays: tuple[Array, ...], n_columns: int) -> None:
+        self._arrays, indptr, n_rows = arrays, arrays[0], len(arrays[0]) - 1
+        entries = int(indptr[-1])
+        threads = int(
+            min(max(4 * (entries + n_rows) / _THREAD_ENTRIES, 1), settings().thread_count())
+        )
+
+        def work_before(row: int) -> int:
+            return int(indptr[row]) + 4 * row
+
+        shares = [k * work_before(n_rows) // threads for k in range(1, threads)]
+        inner = [bisect.bisect_left(range(n_rows), share, key=work_before) for share in shares]
+        self._row_edges = [0, *inner, n_rows]
+        self._column_edges = [k * n_columns // threads for k in range(threads + 1)]
+        self._packed: dict[int, Array] = {}
+
+    def multiply(self, x: Array, out: Array, team: Team) -> None:
+        """Set each row of `out` to the matrix times that row of `x`."""
+        for first in range(0, len(x), 8):
+            self._multiply_group(x[first : first + 8], out[first : first + 8], team)
+
+    def _multiply_group(self, x: Array, out: Array, team: Team) -> None:
+        width, rows, columns = len(x) if len(x) <= 2 else 8, self._row_edges, self._column_edges
+        if width not in self._packed:
+            self._packed = {width: np.zeros((columns[-1], width))}
+        packed, like = self._packed[width], (0.0,) * width
+
+        def pack(index: int, _: threading.Event) -> None:
+            symmetric.interleave(x, columns[index], columns[index + 1], packed)
+
+        def gather(index: int, _: threading.Event) -> None:
+            symmetric.sparse_product(self._arrays, *rows[index : index + 2], packed, out, like)
+
+        team.run(len(rows) - 1, pack)
+        team.run(len(rows) - 1, gather)
+
+
 class SparseOperator(Operator):
     def __init__(self, A: Any) -> None:
         self.size, self.dtype = _checked_size(A.shape), A.dtype
@@ -193,30 +234,10 @@ class SparseOperator(Operator):
         self._transposed, A = A.format == "csc", checked_sparse(A, "A")
         data = A.data if A.dtype.char == "f" else A.data.astype(np.float64, copy=False)
         self._arrays = tuple(map(np.ascontiguousarray, (A.indptr, A.indices, data)))
-        work = A.indptr[-1] + self.size
-        threads = int(min(max(4 * work / _THREAD_ENTRIES, 1), settings().thread_count()))
-        even = np.searchsorted(A.indptr, np.arange(1, threads) * (A.indptr[-1] / threads))
-        self._edges = [0, *map(int, even), self.size]
-        self._packed: dict[int, Array] = {}
+        self._rows = SparseRows(self._arrays, self.size)
 
     def multiply(self, x: Array, out: Array) -> None:
-        for first in range(0, len(x), 8):
-            self._multiply_group(x[first : first + 8], out[first : first + 8])
-
-    def _multiply_group(self, x: Array, out: Array) -> None:
-        width, edges = 1 if len(x) == 1 else 2 if len(x) == 2 else 8, self._edges
-        if width not in self._packed:
-            self._packed = {width: np.zeros((self.size, width))}
-        packed, like = self._packed[width], (0.0,) * width
-
-        def pack(index: int, _: threading.Event) -> None:
-            symmetric.interleave(x, edges[index], edges[index + 1], packed)
-
-        def gather(index: int, _: threading.Event) -> None:
-            symmetric.sparse_product(self._arrays, *edges[index : index + 2], packed, out, like)
-
-        self.team.run(len(edges) - 1, pack)
-        self.team.run(len(edges) - 1, gather)
+        self._rows.multiply(x, out, self.team)
 
     def _fault(self) -> Exception:
         form = scipy.sparse.csc_array if self._transposed else scipy.sparse.csr_array

@@ -1,4 +1,4 @@
-"""What the linear models share: the choice of route, streaming, prediction and saving."""
+"""What the linear models share: fitting, streaming, prediction and saving."""
 
 import math
 import numbers
@@ -13,42 +13,32 @@ from lowdim._model import not_fitted, saved_array
 from lowdim._sklearn import Regressor, warn_of_column_vector
 from lowdim.kernels.moments import moments_shape
 from lowdim.linear_model.dataset import Dataset, make_dataset, with_targets
-from lowdim.linear_model.folds import RULES, Folds, InTurn, Stretches, fold_count, make_folds
-from lowdim.linear_model.tall import NeedsExactMoments, Statistics, gather_statistics
-from lowdim.passes.affine import FLOAT64, map_source
+from lowdim.linear_model.folds import InTurn, Stretches, fold_count, make_folds
+from lowdim.linear_model.params import check_params
+from lowdim.linear_model.prediction import predictions, r_squared
+from lowdim.linear_model.tall import Statistics, gather_statistics
+from lowdim.linear_model.tall_or_wide import Results, TallOrWide
 from lowdim.passes.lazy import lazily
 from lowdim.passes.missing import check_missing, filled, missing_code
-from lowdim.passes.moments import add_row_by_row, merge_moments
-from lowdim.passes.slabs import reads_best_in_slabs, slab_product, write_beside
 from lowdim.passes.summary import Moments
-from lowdim.passes.sweep import Blocks, Cost, blame_block, fold, plan_sweep
-from lowdim.passes.threads import blas_threads, solver_threads
+from lowdim.passes.threads import solver_threads
 from lowdim.sources import Source
 from lowdim.sources.dask_shards import is_dask
 from lowdim.sources.outputs import StrPath
 from lowdim.sources.scan import as_named_source, as_stream
 from lowdim.sources.shard import Array
-from lowdim.sources.source import sparse_matrix
 from lowdim.sources.stream import ONE_PASS_ONLY, Stream
 
-Results = dict[str, Any]
-# So few products cost no more in double-double than the checks that float64 needs.
-_EXACT_PRODUCTS = 2**16
+_BY_TARGET = ("coef_", "intercept_", "dual_gap_", "n_iter_")
 
 
-class LinearModel(Regressor):
-    """Subclasses solve from moments, or from wide data, and return their attributes by name.
-
-    `coef_` comes back as (targets, p) and `intercept_` as (targets,).
-    """
-
+class LinearModel(Regressor, TallOrWide):
     coef_: Array
     intercept_: Any
     fit_intercept: bool
     missing = "error"
     missing_value: float | None = None
     _means: Array | None = None  # what stands for missing values
-    _prefers_exact = True  # whether ill-conditioning is this model's concern
     _statistics: Statistics | None = None
     _result_names: tuple[str, ...] | None = ()  # None while a solve is pending
 
@@ -66,16 +56,6 @@ class LinearModel(Regressor):
     def _cv(self) -> Any:
         """The `cv` argument, or None if this fit needs no folds."""
         return None
-
-    def _is_tall(self, data: Dataset, folds: Folds) -> bool:
-        return data.n > data.p + 1
-
-    def _solve_tall(self, statistics: Statistics, data: Dataset | None) -> Results:
-        """`data` is there for `fit`, and not for a stream."""
-        raise NotImplementedError
-
-    def _solve_wide(self, data: Dataset, folds: Folds) -> Results:
-        raise NotImplementedError
 
     def fit(
         self,
@@ -100,25 +80,13 @@ class LinearModel(Regressor):
         data = self._dataset(X, y, sample_weight)
         if data.n == 0:
             raise ValueError(f"{data.X.name} has 0 sample(s), but at least 1 is required")
-        cv, statistics = self._cv(), None
+        cv = self._cv()
         folds = Stretches(data.n, 1) if cv is None else make_folds(cv, data, groups)
         data.vouch(folds)
         if self.missing == "mean":  # even if nothing here can be missing, later rows may be
             code = self._missing_code(data.X)
             data.fill_with_means(math.nan if code is None else code, self._prefers_exact)
-        if self._is_tall(data, folds):
-            exact = self._prefers_exact and data.n * (data.p**2 + 128) <= _EXACT_PRODUCTS
-            with solver_threads(data.p):
-                try:
-                    statistics = gather_statistics(data, folds, exact)
-                    results = self._solve_tall(statistics._replace(can_be_redone=not exact), data)
-                except NeedsExactMoments:
-                    statistics = None
-                if statistics is None:  # outside the handler, which holds on to the first sums
-                    statistics = gather_statistics(data, folds, exact=True)
-                    results = self._solve_tall(statistics, data)
-        else:
-            results = self._solve_wide(data, folds)
+        results, statistics = self._solve_by_shape(data, folds)
         self._begin(data, statistics)
         self._adopt(results)
         return self
@@ -179,27 +147,7 @@ class LinearModel(Regressor):
         source = self._features(X)
         if self._means is not None:
             source = filled(source, self._means, self._missing_code(source), exact=True)
-        coef, intercept = np.atleast_2d(self.coef_).T, self.intercept_
-        shape = (len(source), *np.shape(self.coef_)[:-1])
-        if out is None and dtype is None and (matrix := sparse_matrix(source)) is not None:
-            result = (matrix @ coef + intercept).reshape(shape)
-            if np.isfinite(result).all():
-                return result
-
-        def apply(rows: Array, result: Array) -> bool:
-            with np.errstate(all="ignore"):
-                np.matmul(rows.astype(np.float64, copy=False), coef, out=result)
-                result += intercept
-            return bool(np.isfinite(result).all())
-
-        cost = Cost(coef.size, row_bytes=8 * len(coef) * (source.dtype != FLOAT64))
-        names = [f"prediction{j}" for j in range(shape[1])] if shape[1:] else ["prediction"]
-        if reads_best_in_slabs(source, 3 * coef.shape[1]):
-            used = coef.any(axis=1) | (np.arange(len(coef)) == 0)
-            result = slab_product(source.select(used), np.zeros(used.sum()), coef[used], FLOAT64)
-            return write_beside(source, (result + intercept).reshape(shape), out, dtype, names)
-        with blas_threads(1):
-            return map_source(source, apply, FLOAT64, shape, cost, out, dtype, "predict", names)
+        return predictions(source, self.coef_, self.intercept_, out, dtype)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R², averaged over the targets."""
@@ -209,27 +157,7 @@ class LinearModel(Regressor):
             raise ValueError(f"y has {data.n_targets} target(s), but the model has {len(coef)}")
         if self._means is not None:
             data.fill(self._means, self._missing_code(data.X))
-        p, t = data.p, len(coef)
-        plan = plan_sweep(data.joined, Cost(coef.size, row_bytes=8 * (p + 6 * t + 2)), "A score")
-
-        intercept = self.intercept_
-
-        def lane(blocks: Blocks) -> Array:
-            moments = Moments.empty(2 * t)
-            for first, rows in blocks:
-                weights = data.weights.block(first, len(rows))
-                with np.errstate(all="ignore"):
-                    errors = rows[:, p:] - rows[:, :p] @ coef.T - intercept
-                if not add_row_by_row(moments, np.hstack([rows[:, p:], errors]), weights):
-                    blame_block(data.joined, first, rows, weights)
-            return moments.array
-
-        with blas_threads(1):
-            total = Moments(fold(data.joined, plan, lane, merge_moments, "score"))
-        spread, squares = total.diagonal().reshape(2, t)
-        squares = squares + total.weight * total.mean()[t:] ** 2
-        unexplained = np.divide(squares, spread, out=(squares > 0) * 1.0, where=spread > 0)
-        return float(1 - unexplained.mean())
+        return r_squared(data, coef, self.intercept_)
 
     def _missing_code(self, source: Source) -> float | None:
         return missing_code("mean", self.missing_value, source)
@@ -267,15 +195,13 @@ class LinearModel(Regressor):
 
     def _adopt(self, results: Results) -> None:
         if self._is_flat:
-            for name in self._by_target:
+            for name in _BY_TARGET:
                 if (value := results.get(name)) is not None:
                     results[name] = value.item(0) if value.ndim == 1 else value[0]
         self._forget_results()
         for name, value in results.items():
             self.__dict__[name] = value.item() if isinstance(value, np.generic) else value
         self._result_names = tuple(results)
-
-    _by_target = ("coef_", "intercept_", "dual_gap_", "n_iter_")
 
     def __getattr__(self, name: str) -> Any:
         """Solve for the rows of `partial_fit` when a result is first asked for."""
@@ -341,45 +267,3 @@ class LinearModel(Regressor):
             self._statistics = Statistics(
                 groups, saved["is_partition"], self.n_features_in_, saved["epsilon"], saved["exact"]
             )
-
-
-def check_params(params: dict[str, Any]) -> None:
-    """Check those that mean the same in every model."""
-    for name, (is_valid, expected) in _SHARED_PARAMS.items():
-        if name in params and not is_valid(params[name]):
-            check(name, params[name], False, expected)
-
-
-def check(name: str, value: Any, is_valid: bool, expected: str) -> None:
-    if not is_valid:
-        raise ValueError(f"{name} must be {expected}, not {value!r}")
-
-
-def is_number(value: Any, low: float, high: float) -> bool:
-    is_real = type(value) is float or isinstance(value, numbers.Real)
-    return is_real and low <= float(value) <= high and math.isfinite(value)
-
-
-def is_count(value: Any) -> bool:
-    return isinstance(value, (int, np.integer)) and not isinstance(value, bool) and bool(value >= 1)
-
-
-_SWITCH = (lambda value: isinstance(value, (bool, np.bool_))), "True or False"
-_SIZE = (lambda value: is_number(value, 0, math.inf)), "a number that is not negative"
-_SHARED_PARAMS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    **dict.fromkeys(["fit_intercept", "standardize", "positive", "warm_start"], _SWITCH),
-    **dict.fromkeys(["alpha", "tol"], _SIZE),
-    "max_iter": (is_count, "a positive integer"),
-    "rule": (lambda value: value in RULES, f"one of {RULES}"),
-}
-
-
-def checked_vector(name: str, values: Any, high: float = math.inf) -> Array:
-    """One or more numbers from 0 to `high`, as a float64 vector."""
-    vector = np.atleast_1d(values)
-    if vector.ndim != 1 or not vector.size or vector.dtype.kind not in "fiub":
-        raise ValueError(f"{name} must be one or more numbers, not {values!r}")
-    if (bad := np.flatnonzero(~((vector >= 0) & (vector <= high) & np.isfinite(vector)))).size:
-        limit = "finite and not negative" if high == math.inf else f"from 0 to {high:g}"
-        raise ValueError(f"{name} must be {limit}, but entry {bad[0]} is {vector[bad[0]]}")
-    return vector.astype(np.float64)

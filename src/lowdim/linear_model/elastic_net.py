@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from lowdim.linear_model.base import LinearModel, Results, check, checked_vector, is_number
+from lowdim.linear_model.base import LinearModel
 from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.folds import Folds, choose, summarise
+from lowdim.linear_model.params import check, checked_vector, is_number
 from lowdim.linear_model.routes import (
     Route,
     TallRoute,
@@ -18,6 +19,7 @@ from lowdim.linear_model.routes import (
 )
 from lowdim.linear_model.subproblem import Options, Path
 from lowdim.linear_model.tall import Statistics
+from lowdim.linear_model.tall_or_wide import Results
 from lowdim.passes.threads import Team
 
 

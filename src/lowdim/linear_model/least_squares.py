@@ -4,11 +4,12 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
-from lowdim.linear_model.base import LinearModel, Results
+from lowdim.linear_model.base import LinearModel
 from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.folds import Folds
 from lowdim.linear_model.inference import Inference, infer
 from lowdim.linear_model.tall import Elimination, Sample, Statistics
+from lowdim.linear_model.tall_or_wide import Results
 from lowdim.linear_model.wide_decomposition import WideDecomposition
 from lowdim.linear_model.wide_rows import WideRows
 from lowdim.passes.slabs import add_to, side_by_side

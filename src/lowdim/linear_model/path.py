@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from lowdim.linear_model.base import check, check_params, is_number
 from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.folds import Stretches
+from lowdim.linear_model.params import check, check_params, is_number
 from lowdim.linear_model.routes import (
     Route,
     TallRoute,
@@ -85,7 +85,7 @@ def enet_path(
             route = WideRoute(data, folds, options, team)
         grid = route.grid(alphas, eps, l1_ratio)
         (path,) = route.paths(grid, l1_ratio, starts)
-    warn_if_unconverged([path])
+    warn_if_unconverged([path], stacklevel=3)
     return grid, path.dense(data.p).T, path.gaps
 
 

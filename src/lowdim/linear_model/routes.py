@@ -11,12 +11,14 @@ from lowdim._config import settings
 from lowdim.kernels.penalty import L1_FACTOR
 from lowdim.linalg import ConvergenceWarning
 from lowdim.linear_model import working_set
-from lowdim.linear_model.base import check, checked_vector, is_count, is_number
 from lowdim.linear_model.dataset import Dataset
-from lowdim.linear_model.designs import DenseDesign, Problem, SparseDesign
+from lowdim.linear_model.dense_design import DenseDesign
+from lowdim.linear_model.design import Problem
 from lowdim.linear_model.folds import Folds
 from lowdim.linear_model.holdout import holdout_errors, split_weights
+from lowdim.linear_model.params import check, checked_vector, is_count, is_number
 from lowdim.linear_model.slab_design import SlabDesign
+from lowdim.linear_model.sparse_design import SparseDesign
 from lowdim.linear_model.subproblem import OVERWHELMING, OnGram, Options, Path
 from lowdim.linear_model.tall import Sample, Statistics, statistics_bytes
 from lowdim.passes.slabs import reads_best_in_slabs
@@ -72,7 +74,8 @@ class Route(abc.ABC):
         return np.geomspace(top, top * eps, alphas)  # type: ignore[call-overload]
 
 
-def warn_if_unconverged(paths: list[Path]) -> None:
+def warn_if_unconverged(paths: list[Path], stacklevel: int = 6) -> None:
+    """The default `stacklevel` reaches the caller of `fit`."""
     if all(max(path.gaps.tolist()) <= path.allowed_gap for path in paths):
         return
     shares = np.concatenate([path.gaps / (path.allowed_gap or 1e-300) for path in paths])
@@ -82,7 +85,7 @@ def warn_if_unconverged(paths: list[Path]) -> None:
             "times what tol allows. Raise max_iter; or, if columns are all but dependent, raise "
             "the penalty or use LinearRegression."
         )
-        warnings.warn(message, ConvergenceWarning, stacklevel=5)
+        warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
 
 
 class TallRoute(Route):

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from lowdim._config import settings
-from lowdim.linear_model.designs import Arrays, DenseDesign, Merge, Restriction, Rows
+from lowdim.linear_model.dense_design import Arrays, DenseDesign, Merge, Rows
+from lowdim.linear_model.design import Restriction
 from lowdim.passes.slabs import blame_slab, plan_slabs, side_by_side
 from lowdim.passes.sweep import Blocks, Cost, fold
 from lowdim.sources.shard import Array

@@ -11,7 +11,7 @@ import numpy as np
 
 from lowdim._config import settings
 from lowdim.kernels.penalty import L1_FACTOR, NORM, duality_gap, raise_scores
-from lowdim.linear_model.designs import Design, Problem
+from lowdim.linear_model.design import Design, Problem
 from lowdim.linear_model.subproblem import OVERWHELMING, OnColumns, Options, Path, Subproblem
 from lowdim.passes.sweep import require_memory
 from lowdim.sources.shard import Array

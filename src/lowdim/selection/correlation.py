@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from lowdim._config import settings
-from lowdim.linear_model.base import check, is_number
+from lowdim.linear_model.params import check, is_number
 from lowdim.passes.sweep import Blocks, Cost, fold, plan_sweep
 from lowdim.selection.base import Selector, column_labels, kept_columns, support_mask
 from lowdim.selection.pairs import Correlations, correlations_of

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from lowdim._config import settings
-from lowdim.linear_model.base import LinearModel, Results, check, is_count, is_number
+from lowdim.linear_model.base import LinearModel
 from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.folds import Folds
 from lowdim.linear_model.holdout import split_weights
+from lowdim.linear_model.params import check, is_count, is_number
 from lowdim.linear_model.tall import Statistics, statistics_bytes
+from lowdim.linear_model.tall_or_wide import Results
 from lowdim.passes.moments import moments_bytes
 from lowdim.passes.sweep import require_memory
 from lowdim.passes.threads import blas_threads

@@ -1,19 +1,14 @@
-"""Wide X, dense or sparse, as working-set methods see it: a few columns, and products with all.
+"""A wide array or file as working-set methods see it, read in blocks of rows."""
 
-A design serves several problems at once, so that one pass over X advances them all.
-"""
-
-import abc
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from lowdim._config import settings
-from lowdim.kernels import symmetric
 from lowdim.linear_model.dataset import Dataset
-from lowdim.linear_model.subproblem import OnColumns, OnDenseColumns, OnGram, Options, Subproblem
+from lowdim.linear_model.design import THREAD_ENTRIES, Design, Problem, Restriction, gram_bytes
+from lowdim.linear_model.subproblem import OnDenseColumns, OnGram, Options, Subproblem
 from lowdim.passes.slabs import add_to, side_by_side
 from lowdim.passes.sweep import Blocks, blame_block, fold, plan_one_lane, require_memory
 from lowdim.passes.threads import Team
@@ -25,96 +20,6 @@ Arrays = tuple[Array, ...]
 Merge = Callable[[Arrays, Arrays], Arrays]
 
 _CHUNK_ENTRIES = 2**16
-_THREAD_ENTRIES = 2**18
-# A round of coordinate descent costs as much for each entry as this many dense multiply-adds.
-_SWEEPS_WORTH = 30_000
-
-
-class Problem:
-    """One target on one training set, whose weights sum to 1."""
-
-    # A design fills these in.
-    x_mean: Array
-    x_offset: Array  # the mean less the design's shift, with no rounding from their size
-    columns: Array
-    gradient: Array  # at zero coefficients
-
-    def __init__(self, weights: Array, y: Array, fit_intercept: bool) -> None:
-        if not weights.any():
-            raise ValueError("the sample weights must not all be zero")
-        self.weights = weights / weights.sum()
-        self.roots = np.sqrt(self.weights)
-        origin = y[np.argmax(weights)]
-        offset = self.weights @ (y - origin)
-        self.y_mean = origin + offset if fit_intercept else 0.0
-        self.y = (y - origin - offset if fit_intercept else y) * self.roots
-        self.y_squared = float(self.y @ self.y)
-
-
-Restriction = tuple[Problem, Array]  # a problem, and its working set
-
-
-class Design(abc.ABC):
-    needs_gram_room = True  # whether working sets should stay small enough for a Gram matrix
-    row_cost: float  # of a product with one row, in dense entries
-
-    def __init__(self, data: Dataset, options: Options, team: Team) -> None:
-        self.data, self.options, self.team = data, options, team
-
-    @abc.abstractmethod
-    def describe(self, problems: list[Problem]) -> None:
-        """Find each problem's column means and norms, and its gradient at zero."""
-
-    @abc.abstractmethod
-    def restrict(
-        self, wanted: list[Restriction], exact: list[bool], memory: int
-    ) -> list[Subproblem]:
-        """Each problem on its working set, in `memory` bytes; on a Gram matrix if `exact`."""
-
-    @abc.abstractmethod
-    def gradients(self, wanted: list[Restriction], coefs: list[Array]) -> tuple[Array, Array]:
-        """For each row of each problem's `coefs`, X'r over all columns, and r'r.
-
-        `wanted` is that of the last call of `restrict`.
-        """
-
-    def _add_gram(self, gram: Array, values: Array, is_first: bool) -> None:
-        n, size = values.shape
-        if n > 8 * size:  # by stretches of rows
-            pieces = np.array_split(values, settings().thread_count())
-            total = sum(
-                self.team.map(lambda piece: piece.T @ piece, pieces, values.size > _THREAD_ENTRIES)
-            )
-            gram[...] = total if is_first else gram + total
-            return
-
-        def panel(top: int) -> None:
-            rows, rest = slice(top, top + 128), slice(top, None)
-            product = values[:, rows].T @ values[:, rest]
-            gram[rows, rest] = product if is_first else gram[rows, rest] + product
-            gram[top + 128 :, rows] = gram[rows, top + 128 :].T
-
-        self.team.map(panel, range(0, size, 128), n * size * size > 2e7)
-
-    def _fill_in(
-        self, problem: Problem, shift: Any, sums: Array, squares: Array, products: Array
-    ) -> None:
-        """From the weighted sums of x - shift, of its square, and of its product with y."""
-        variances = squares - sums**2
-        variances[variances <= 1e-13 * squares] = 0
-        mean, deviations = shift + sums, np.sqrt(variances)
-        if self.options.fit_intercept:
-            problem.x_mean, problem.x_offset, norms = mean, sums, deviations
-            problem.gradient = products - sums * (problem.roots @ problem.y)
-        else:
-            problem.x_mean = problem.x_offset = np.zeros(len(mean))
-            norms = np.sqrt(variances + mean**2)
-            problem.gradient = products + shift * (problem.roots @ problem.y)
-        problem.columns = self.options.columns(norms, np.where(deviations > 0, deviations, 1.0))
-
-
-def _gram_bytes(size: int) -> int:
-    return 16 * size * size
 
 
 def _added(earlier: Arrays, later: Arrays) -> Arrays:
@@ -172,7 +77,7 @@ class DenseDesign(Design):
                 )
                 work(slice(top, top + height), across, chunk)
 
-        self.team.map(panel, range(0, p, width), rows.size > _THREAD_ENTRIES)
+        self.team.map(panel, range(0, p, width), rows.size > THREAD_ENTRIES)
 
     def _typical_rows(self) -> Array:
         """The median of these three is near the mean, though one of them may be an outlier."""
@@ -235,7 +140,7 @@ class DenseDesign(Design):
                 out[down] -= problem.x_offset[chosen]
             out[down] *= roots[down, None]
 
-        self.team.map(piece, range(0, len(rows), step), out.size > _THREAD_ENTRIES // 4)
+        self.team.map(piece, range(0, len(rows), step), out.size > THREAD_ENTRIES // 4)
         return out
 
     def restrict(
@@ -245,9 +150,9 @@ class DenseDesign(Design):
         on_grams = []
         for (_, chosen), insist in zip(wanted, exact, strict=True):
             size = len(chosen)
-            on_gram = _gram_bytes(size) <= memory and (insist or size <= max(4 * n, 2500))
+            on_gram = gram_bytes(size) <= memory and (insist or size <= max(4 * n, 2500))
             if not on_gram and 8 * n * size > memory:
-                needed = min(_gram_bytes(size), 8 * n * size) * settings().memory // memory
+                needed = min(gram_bytes(size), 8 * n * size) * settings().memory // memory
                 require_memory(
                     needed, f"A model on {size:,} columns", "Larger penalties need less. "
                 )
@@ -331,105 +236,3 @@ class DenseDesign(Design):
 
         gradients, squares = self._fold(self._residual_values(wanted, total), lane, _added)
         return gradients, squares
-
-
-class SparseDesign(Design):
-    """A sparse matrix, centred implicitly."""
-
-    needs_gram_room = False
-
-    def __init__(self, data: Dataset, options: Options, team: Team) -> None:
-        super().__init__(data, options, team)
-        X = scipy.sparse.csc_array(data.sparse, dtype=np.float64)
-        kept = data.row_weights > 0
-        if not X.has_canonical_format or not kept.all():
-            X = X.copy()
-            X.sum_duplicates()
-            X.data[~kept[X.indices]] = 0
-        if not max(X.data.max(initial=0), -X.data.min(initial=0)) < 1e150:
-            row = int(X.indices[np.argmax(np.nan_to_num(abs(X.data), nan=np.inf))])
-            blame_block(data.X, row, X[[row]].toarray())
-        # A full column may have a large mean, which implicit centring would cancel badly.
-        self._shift = np.zeros(data.p)
-        full = np.flatnonzero((np.diff(X.indptr) == data.n) & options.fit_intercept)
-        if len(full):
-            X = X.copy()
-            for j in full:
-                values = X.data[X.indptr[j] : X.indptr[j + 1]]
-                self._shift[j] = np.median(values[kept])
-                values -= self._shift[j]
-        self._X, self.row_cost = X, 10 * (X.nnz + 4 * data.p) / data.n
-
-    def _products(self, values: Array, vectors: Array) -> Array:
-        """`vectors @ X`, with `values` for X's entries."""
-        X, out = self._X, np.empty((len(vectors), self.data.p))
-        threads = settings().thread_count() if X.nnz > _THREAD_ENTRIES else 1
-        work = X.indptr + 4 * np.arange(len(X.indptr))
-        edges = np.searchsorted(work, np.linspace(0, work[-1], threads + 1)).tolist()
-        for first in range(0, len(vectors), 8):
-            group, result = vectors[first : first + 8], out[first : first + 8]
-            packed = np.zeros((self.data.n, 2 if len(group) <= 2 else 8))
-            packed[:, : len(group)] = group.T
-
-            def stretch(k: int, packed: Array = packed, result: Array = result) -> None:
-                like = (0.0,) * packed.shape[1]
-                symmetric.sparse_product(
-                    (X.indptr, X.indices, values), *edges[k : k + 2], packed, result, like
-                )
-
-            self.team.map(stretch, range(threads))
-        return out
-
-    def describe(self, problems: list[Problem]) -> None:
-        weights, count = [problem.weights for problem in problems], len(problems)
-        linear = self._products(self._X.data, np.array(weights + [q.roots * q.y for q in problems]))
-        squares = self._products(self._X.data**2, np.array(weights))
-        for k, problem in enumerate(problems):
-            self._fill_in(problem, self._shift, linear[k], squares[k], linear[count + k])
-        self.data.n_passes += 1
-
-    def restrict(
-        self, wanted: list[Restriction], exact: list[bool], memory: int
-    ) -> list[Subproblem]:
-        self._on_columns: list[OnColumns] = []
-        subproblems: list[Subproblem] = []
-        for (problem, chosen), insist in zip(wanted, exact, strict=True):
-            X, columns = self._X[:, chosen], problem.columns.take(chosen, axis=1)
-            X.data *= problem.roots[X.indices]
-            if not problem.roots.all():
-                X.eliminate_zeros()
-            means = problem.x_offset[chosen]
-            data = X.indptr, X.indices, X.data, means, problem.roots
-            self._on_columns.append(OnColumns(data, X.nnz, problem.y, columns))
-            size = len(chosen)
-            is_cheap = self.data.n * size * (size + 200) < _SWEEPS_WORTH * X.nnz
-            if (insist or is_cheap) and _gram_bytes(size) <= memory:
-                gram = self._gram(X.tocsr(), memory) - np.outer(means, means)
-                subproblems.append(
-                    OnGram(gram, problem.gradient[chosen], problem.y_squared, columns)
-                )
-            else:
-                subproblems.append(self._on_columns[-1])
-        return subproblems
-
-    def _gram(self, X: Any, memory: int) -> Array:
-        """Through dense blocks, since the columns that enter a model tend to be the full ones."""
-        n, size = X.shape
-        gram, step = np.empty((size, size)), max(min(memory // 4, 2**24) // (8 * size + 1), 1)
-        for first in range(0, n, step):
-            self._add_gram(gram, X[first : first + step].toarray(), first == 0)
-        return gram
-
-    def gradients(self, wanted: list[Restriction], coefs: list[Array]) -> tuple[Array, Array]:
-        tasks = [(k, coef) for k in range(len(wanted)) for coef in coefs[k]]
-
-        def residual(task: tuple[int, Array]) -> tuple[Array, float]:
-            stored, roots = self._on_columns[task[0]].residual(task[1]), wanted[task[0]][0].roots
-            centred = stored[:-1] - stored[-1] * roots
-            return centred * roots, centred @ centred
-
-        weighted, squares = zip(
-            *self.team.map(residual, tasks, self._X.nnz > _THREAD_ENTRIES), strict=True
-        )
-        self.data.n_passes += 1
-        return self._products(self._X.data, np.array(weighted)), np.array(squares)
