@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lowdim
+from benchmarks.workloads import factor_data
 from lowdim import SubsetSelector
 from lowdim.selection import best
 from tests.peaks import traced_bytes
@@ -117,6 +118,27 @@ def test_threads_and_rounds_find_what_stepwise_misses(monkeypatch, threads):
             assert_allclose(SubsetSelector("best").fit(X, y).path_["rss"], expected, rtol=1e-8)
         missed += (SubsetSelector().fit(X, y).path_["rss"] > np.array(expected) * 1.001).sum()
     assert missed >= 5
+
+
+@pytest.mark.parametrize("limit", ["n_features", "max_features"])
+def test_the_last_size_looks_past_single_swaps(limit):
+    X = factor_data(2000, 6, "f8", "C")
+    y = X.sum(axis=1) + np.random.default_rng(0).standard_normal(len(X))
+    path = SubsetSelector(**{limit: 3}).fit(X, y).path_
+    assert_allclose(path["rss"], all_least_rss(X, y, 3))
+
+
+@settings(max_examples=50)
+@given(problems(), st.integers(2, 4))
+def test_a_short_path_keeps_its_promises(problem, size):
+    X, y, keep = problem
+    path = SubsetSelector(max_features=size, keep=keep).fit(X, y).path_
+    assert_allclose(path["rss"], [rss(X, y, columns) for columns in path["columns"]], rtol=1e-5)
+    assert (np.diff(path["rss"]) <= 0).all()
+    for columns in map(set, path["columns"]):
+        assert set(keep) <= columns
+        for i, j in itertools.product(columns - set(keep), set(range(X.shape[1])) - columns):
+            assert rss(X, y, columns) <= rss(X, y, columns - {i} | {j}) * (1 + 1e-5)
 
 
 @pytest.mark.parametrize(("n", "p", "size"), [(12, 20, 4), (100, 50, 3), (40, 24, 5), (15, 90, 2)])

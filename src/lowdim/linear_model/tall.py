@@ -182,7 +182,7 @@ def input_epsilon(data: Dataset) -> float:
 
 
 def statistics_bytes(data: Dataset, folds: Folds) -> int:
-    return (_SOLVE_MATRICES + 2 * folds.n_groups) * moments_bytes(data.joined.shape[1])
+    return (_SOLVE_MATRICES + 2 * folds.n_groups) * moments_bytes(data.p + data.n_targets)
 
 
 def _instant_moments(X: Array, y: Array, exact: bool) -> Moments | None:

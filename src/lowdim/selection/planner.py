@@ -44,7 +44,7 @@ class Path(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    subsets: list[Array]  # ascending columns, for each row of the table
+    subsets: list[list[int]]  # ascending columns, for each row of the table
     table: dict[str, Array]
     criterion: str
     chosen: int  # the row
@@ -60,7 +60,8 @@ class Planner:
         self._is_proved = request.method == "best"
         self._walk = Walk(gram, request.keep)
         self._candidates = int(np.count_nonzero(np.delete(gram.norms[:-1], request.keep)))
-        self._rows_left = gram.weight - self._walk.n_forced
+        self._n_forced = self._walk.n_forced
+        self._rows_left = gram.weight - self._n_forced
         self._is_wide = self._candidates >= self._rows_left - 1
         self._noise = _noise(gram)
         is_extended = request.criterion == "bic" and self._is_wide
@@ -100,8 +101,7 @@ class Planner:
             # A path that was asked to go further ends in sizes that noise fits.
             rows = slice(self._longest_trusted() + 1)
             chosen = best_row({key: table[key][rows] for key in table}, self._criterion)
-        keep = np.array(request.keep, np.intp)
-        subsets = [np.union1d(subset.columns, keep) for subset in path.subsets]
+        subsets = [sorted({*subset.columns.tolist(), *request.keep}) for subset in path.subsets]
         return Outcome(subsets, table, self._criterion, chosen, self._is_proved)
 
     def _table(self, path: Path) -> dict[str, Array]:
@@ -182,12 +182,29 @@ class Planner:
                 )
             walk.backward()
             return walk.best[: length + 1]
+        if method != "forward":
+            self._work_on_asked_size(walk, length)
         walk.forward(length, swaps=method != "forward")
         if method != "best":
             return walk.best
         subsets, is_proved = best_subsets(walk, self._deadline)
         self._is_proved &= is_proved
         return subsets
+
+    def _work_on_asked_size(self, walk: Walk, length: int) -> None:
+        """A size gains from the drops of larger ones. The last has none, and needs more search."""
+        request = self._request
+        if not (asked := request.n_features or request.max_features):
+            return
+        size = asked - len(request.keep) - (walk.n_forced - self._n_forced)
+        walk.forward(min(size, length), swaps=True)
+        if walk.size < 2:
+            return
+        # Under `max_features`, only a last column that earns its place makes this size matter.
+        n, (before, last) = walk.gram.weight, walk.best[-2:]
+        penalty = math.log(n) + 2 * math.log(self._candidates) * self._is_wide
+        if request.n_features or last.rss < before.rss * math.exp(-max(penalty, 0) / n):
+            walk.escape()
 
     def _test_errors(self, splits: Splits, length: int) -> Array:
         """Splits by sizes. Each split searches anew, so that its test rows choose nothing."""
@@ -220,7 +237,7 @@ def _noise(gram: Gram) -> float:
     """The residual variance of the model of all columns, as a share of the total squares."""
     if not isinstance(gram, WholeGram):
         return math.nan
-    tolerance = max(float(np.median(gram.floors)), gram.p * 1e-15)
+    tolerance = max(float(np.sort(gram.floors)[gram.p // 2]), gram.p * 1e-15)
     factor, pivots, rank, _ = lapack.dpstrf(gram.matrix, tol=tolerance)
     if gram.weight <= rank + 1:
         return math.nan

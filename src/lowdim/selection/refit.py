@@ -49,7 +49,7 @@ def _of_columns(moments: Moments, columns: Array) -> Moments:
     part = Moments.empty(k)
     part.array[TOTALS] = whole[TOTALS, : part.array.shape[1]]
     part.array[MEAN:SCATTER, :k] = whole[MEAN:SCATTER, columns]
-    i, j = np.triu_indices(k)
+    j, i = np.tri(k, dtype=bool).nonzero()
     top, right = columns[i], columns[j]
     part.array[SCATTER + i, j] = whole[SCATTER + top, right]
     part.array[SCATTER + k - i, j - i] = whole[SCATTER + p - top, right - top]

@@ -11,6 +11,7 @@ from lowdim.sources.shard import Array
 
 # The table is rebuilt once it has been this much worse conditioned than it now is.
 _MOST_LOSS = 1e3
+_MOST_BARRED = 3
 
 
 class Subset(NamedTuple):
@@ -59,17 +60,30 @@ class Walk:
         better model than the path had at that size.
         """
         self.reserve(self.n_forced + largest)
-        while self.size < largest:
-            entrant = moves.best_entrant(self._table, self._k, tie(self.rss))
-            if entrant < 0:
-                return
-            self.add(entrant)
+        while self.size < largest and self._add_best():
             if swaps:
-                self._swap()
-            self._record()
-            while swaps and self._drop_if_better():
-                self._swap()
+                self._settle()
+            else:
                 self._record()
+
+    def escape(self) -> None:
+        """Look past single swaps for a better model of the present size.
+
+        The cheapest column, then two, then three, are barred while others take their places.
+        Swaps among all columns follow.
+        """
+        size = self.size
+        if self.rss <= RESOLUTION:
+            return
+        self._return_to(self.best[size])
+        for count in range(1, min(size, _MOST_BARRED) + 1):
+            record = self.best[size]
+            self._replace_cheapest(count)
+            self._swap()
+            if self.size == size and self.rss < record.rss - tie(record.rss):
+                self._settle()
+                self.forward(size, swaps=True)
+            self._return_to(self.best[size])
 
     def fill(self) -> None:
         """Add every column that does not depend on those before it."""
@@ -81,7 +95,7 @@ class Walk:
         """Make the path that of dropping the cheapest column, again and again."""
         path = [self.current()]
         while self.size:
-            self._drop(moves.cheapest_member(self._table, self.n_forced, self._k, tie(self.rss))[0])
+            self._drop_cheapest()
             path.append(self.current())
         self.best = path[::-1]
 
@@ -93,6 +107,40 @@ class Walk:
         moves.add_column(self._table, self._k, column, products)
         self._k += 1
         return True
+
+    def _add_best(self) -> bool:
+        entrant = moves.best_entrant(self._table, self._k, tie(self.rss))
+        return entrant >= 0 and self.add(entrant)
+
+    def _drop_cheapest(self) -> int:
+        """Returns the column."""
+        position, _ = moves.cheapest_member(self._table, self.n_forced, self._k, tie(self.rss))
+        column = int(self._table.members[position])
+        self._drop(position)
+        return column
+
+    def _replace_cheapest(self, count: int) -> None:
+        size, floors = self.size, self._table.floors
+        barred = [self._drop_cheapest() for _ in range(count)]
+        usual, floors[barred] = floors[barred], np.inf  # so that they count as dependent
+        while self.size < size and self._add_best():
+            pass
+        self._swap()
+        floors[barred] = usual
+        while self.size < size and self._add_best():
+            pass
+
+    def _settle(self) -> None:
+        """Swap, and drop while that improves on the path."""
+        while True:
+            self._swap()
+            self._record()
+            if not self._drop_if_better():
+                return
+
+    def _return_to(self, subset: Subset) -> None:
+        if set(columns := subset.columns.tolist()) != set(self._members.tolist()):
+            self._restart(columns)
 
     def _drop(self, position: int) -> None:
         self._inflation = max(self._inflation, moves.largest_inflation(self._table, self._k))

@@ -111,7 +111,7 @@ class SubsetSelector(LinearModel, Selector):
             )
 
     def _check_data(self, data: Dataset) -> None:
-        kept = len(kept_columns(self.keep, data.X.column_names, data.p))
+        kept = len(kept_columns(self.keep, data.names, data.p))
         if self.n_features and self.n_features > data.p:
             raise ValueError(f"n_features={self.n_features} is more than the {data.p} feature(s)")
         for name in ("n_features", "max_features"):
@@ -130,7 +130,7 @@ class SubsetSelector(LinearModel, Selector):
 
     def _is_tall(self, data: Dataset, folds: Folds) -> bool:
         needed = statistics_bytes(data, folds)
-        if self._request(data.X.column_names, data.p).ranks_by_test_error:
+        if self._request(data.names, data.p).ranks_by_test_error:
             needed += 2 * folds.n_splits * moments_bytes(data.p)
             remedy = "With max_features in place of n_features it needs less. "
             require_memory(needed, f"Ranking {data.p:,} columns by test error", remedy)
@@ -148,7 +148,7 @@ class SubsetSelector(LinearModel, Selector):
                 errors = functools.partial(Models.errors_on_moments, test=test)
                 yield WholeGram(train, statistics.epsilon), errors
 
-        names = data.X.column_names if data else self.__dict__.get("feature_names_in_")
+        names = data.names if data else self.__dict__.get("feature_names_in_")
         gram = WholeGram(statistics.whole(fit_intercept=True), statistics.epsilon)
         self._check_weight(gram.weight, sum(group.count for group in statistics.groups))
         outcome = Planner(self._request(names, gram.p), gram).run(splits, statistics)
@@ -162,7 +162,7 @@ class SubsetSelector(LinearModel, Selector):
                 errors = functools.partial(Models.errors_on_rows, data=data, weights=test)
                 yield LazyGram(data, train), errors
 
-        names = data.X.column_names
+        names = data.names
         with blas_threads(1):
             gram = LazyGram(data, data.row_weights)
             self._check_weight(gram.weight, data.n)
@@ -196,16 +196,16 @@ def _results(
     p, chosen = len(mean) - 1, outcome.subsets[outcome.chosen]
     coef, intercept = np.zeros(p), mean[-1]
     if len(chosen):
-        coef[chosen], intercept = refit(chosen, statistics, data)
-    labels = np.array(column_labels(names, p), dtype=object)
+        coef[chosen], intercept = refit(np.array(chosen), statistics, data)
+    labels = column_labels(names, p)
     path = {
         "size": np.array([len(columns) for columns in outcome.subsets]),
-        "columns": [tuple(labels[columns].tolist()) for columns in outcome.subsets],
+        "columns": [tuple([labels[j] for j in columns]) for columns in outcome.subsets],
     }
     return {
         "coef_": coef[None],
         "intercept_": np.array([intercept]),
-        "support_": support_mask(chosen.tolist(), p),
+        "support_": support_mask(chosen, p),
         "n_features_": len(chosen),
         "path_": path | outcome.table,
         "criterion_": outcome.criterion,
