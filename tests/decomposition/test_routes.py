@@ -1,5 +1,7 @@
 """Every route, from every kind of source, against SciPy's dense SVD."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -57,7 +59,7 @@ def forms(X, folder):
 @routes
 @pytest.mark.parametrize("standardize", [False, True])
 def test_every_source(tmp_path, monkeypatch, solver, standardize):
-    monkeypatch.setattr("lowdim.decomposition.routes._is_worth_holding", lambda _: False)
+    monkeypatch.setattr("lowdim.decomposition.costs.is_worth_holding", lambda _: False)
     X = counts(230, 410)
     for name, form in forms(X, tmp_path).items():
         pca = PCA(5, solver=solver, standardize=standardize).fit(form)
@@ -70,7 +72,7 @@ def test_every_source(tmp_path, monkeypatch, solver, standardize):
 @routes
 @pytest.mark.parametrize("standardize", [False, True])
 def test_missing_values_and_weights_from_every_source(tmp_path, monkeypatch, solver, standardize):
-    monkeypatch.setattr("lowdim.decomposition.routes._is_worth_holding", lambda _: False)
+    monkeypatch.setattr("lowdim.decomposition.costs.is_worth_holding", lambda _: False)
     rng, X = np.random.default_rng(1), counts(230, 410)
     weights = rng.integers(0, 4, len(X))
     X[rng.random(X.shape) < 0.02] = np.nan
@@ -233,6 +235,69 @@ def test_a_small_file_is_read_once(tmp_path):
     pca = PCA(3, solver="lanczos").fit(tmp_path / "wide.npy")
     check(pca, X)
     assert pca.n_passes_ == 1
+
+
+class Counted:
+    """Rows that can only be read whole, and that count how often they were."""
+
+    def __init__(self, X):
+        self.shape, self.dtype, self._X, self._counts = X.shape, X.dtype, X, []
+
+    def __getitem__(self, rows):
+        self._counts.append(len(self._X[rows]))
+        return self._X[rows]
+
+    @property
+    def reads(self):
+        return sum(self._counts) // len(self._X)
+
+
+@pytest.mark.parametrize("model", [PCA(3, solver="gram"), lowdim.Ridge()], ids=repr)
+def test_a_wide_mapped_source_is_read_once_if_there_is_room_for_a_copy(
+    tmp_path, monkeypatch, model
+):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    X = factor_data(100, 12_000)
+
+    def fit():
+        rows = Counted(-X)
+        with lowdim.config(memory="12MiB"):
+            model.fit(lowdim.scan(rows).map(np.negative), X[:, 0])
+        return getattr(model, "components_" if isinstance(model, PCA) else "coef_"), rows.reads
+
+    copied, reads = fit()
+    assert reads == 1
+    assert not list(tmp_path.iterdir())
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=X.nbytes))
+    reread, reads = fit()
+    assert reads > 6
+    assert_array_equal(copied, reread)
+
+
+def test_a_small_source_with_no_room_to_read_it_whole():
+    X = factor_data(50, 20_000)
+    with lowdim.config(memory="32MiB"):
+        check(PCA(2).fit(lowdim.scan(Counted(X)).map(np.positive)), X)
+
+
+@pytest.mark.parametrize(("solver", "mib", "reads"), [("gram", 28, 1), ("lanczos", 36, 5)])
+def test_a_fraction_with_too_many_components_is_refused_early(solver, mib, reads):
+    rows = Counted(np.random.default_rng(0).standard_normal((300, 6000)))
+    refusal = pytest.raises(MemoryError, match=r"n_components=0.95 takes at least \d{3} comp")
+    with lowdim.config(memory=mib * 2**20), refusal as caught:
+        PCA(0.95, solver=solver).fit(rows)
+    assert rows.reads <= reads
+    shares = np.cumsum(svd_pca(rows[:])[0])
+    assert int(str(caught.value).split()[4]) <= np.argmax(shares > 0.95 * shares[-1]) + 1
+
+
+def test_a_fraction_whose_components_only_just_fit(tmp_path):
+    X = factor_data(200, 6000)
+    np.save(tmp_path / "x.npy", X)
+    with lowdim.config(memory="30MiB"):  # enough to hold the file, or the components, but not both
+        pca = PCA(0.95, solver="gram").fit(tmp_path / "x.npy")
+    assert pca.explained_variance_ratio_[:-1].sum() < 0.95 < pca.explained_variance_ratio_.sum()
+    check(pca, X, vectors=None)
 
 
 @routes

@@ -75,7 +75,7 @@ def test_tall_fits_resume_to_the_same_bits(saves, interrupt, case):
 
 @pytest.mark.parametrize("case", WIDE, ids=name)
 def test_wide_fits_resume_to_the_same_bits(saves, interrupt, monkeypatch, case):
-    monkeypatch.setattr("lowdim.decomposition.routes._is_worth_holding", lambda _: False)
+    monkeypatch.setattr("lowdim.decomposition.costs.is_worth_holding", lambda _: False)
     np.save("wide.npy", WIDE_X)
     check_resume(saves, interrupt, functools.partial(answer, case, "wide.npy", WIDE_Y))
 

@@ -73,6 +73,21 @@ def test_passes_over_slabs(client, tmp_path):
     assert_allclose(found, answer(WIDE[3], SLABS, WIDE_Y), atol=1e-8)
 
 
+@pytest.mark.usefixtures("few_tasks")
+@pytest.mark.parametrize("solver", ["gram", "lanczos"])
+def test_wide_rows_with_missing_values(client, tmp_path, solver):
+    rows = 10 * WIDE_X[:, :1] * WIDE_X[:1] + WIDE_X
+    holes = np.random.default_rng(0).random(rows.shape) < 0.05
+    holes[:40, 7] = True  # whole shards and chunks have no value here
+    rows[holes] = np.nan
+    whole = np.where(holes, np.nanmean(rows, axis=0), rows)
+    pca = lowdim.PCA(1, solver=solver, missing="mean")
+    with lowdim.config(client=client):
+        for data in (save_shards(tmp_path, rows), da.from_array(rows, (40, 250))):
+            assert_allclose(pca.fit(data).explained_variance_, svd_pca(whole)[0][:1], 1e-9)
+            assert_allclose(pca.mean_, whole.mean(axis=0), atol=1e-12)
+
+
 def test_the_default_client_serves_persisted_arrays_and_frames(client):
     frame = pd.DataFrame(X).add_prefix("x").assign(y=Y, w=WEIGHTS)
     with dask.config.set(scheduler=client):

@@ -12,32 +12,49 @@ from lowdim.decomposition.moments_route import Rows, fit_moments, plan_fit
 from lowdim.decomposition.request import Request
 from lowdim.decomposition.sides import ByColumns, Data, Slabs
 from lowdim.decomposition.spectrum import Spectrum
-from lowdim.decomposition.wide import Pairs, finish, first_precision
+from lowdim.decomposition.wide import Pairs, TooMany, finish, first_precision, fits
 from lowdim.passes.affine import FLOAT64
-from lowdim.passes.sweep import NotRepresentable
+from lowdim.passes.slabs import spilled_if_reread
+from lowdim.passes.sweep import NotRepresentable, Plan
 from lowdim.passes.threads import blas_threads
 from lowdim.sources import Source
 from lowdim.sources.shard import Array
+from lowdim.sources.spilled import Spilled
 from lowdim.sources.transposed import Transposed
 
 
 def plan_gram(data: Data, request: Request) -> None:
     """Refuse the route if it cannot fit the budget."""
     plan_fit(_transposed(data, FLOAT64), request)
-    if not isinstance(request.n_components, float):
-        ByColumns(data, FLOAT64).components_plan(request.limit)
+    _components_plan(data, request)
 
 
 def fit_gram(data: Data, request: Request) -> tuple[Spectrum, int]:
     """Returns the spectrum and the number of passes."""
     plan_gram(data, request)
     dtype = first_precision(data, request)
+    if not data.source.slices_columns:
+        reads = _reads(data.source, plan_fit(_transposed(data, dtype), request))
+        reads += _reads(data.source, _components_plan(data, request))
+        data = data._replace(source=spilled_if_reread(data.source, reads))
     try:
         return _fit(data, request, dtype)
     except NotRepresentable:
         if dtype == FLOAT64:
             raise
         return _fit(data, request, FLOAT64)
+
+
+def _components_plan(data: Data, request: Request) -> Plan:
+    count = request.fewest if isinstance(request.n_components, float) else request.limit
+    return ByColumns(data, FLOAT64).components_plan(count)
+
+
+def _reads(source: Source, plan: Plan) -> int:
+    """How often a pass over slabs reads `source`. Some give their columns only in whole rows."""
+    if source.slices_columns or isinstance(source, Spilled):
+        return 1
+    return -(-source.shape[1] // plan.block_rows)
 
 
 def _transposed(data: Data, dtype: np.dtype[Any]) -> Rows:
@@ -58,14 +75,17 @@ def _fit(data: Data, request: Request, dtype: np.dtype[Any]) -> tuple[Spectrum, 
         n_components=asked, standardize=False, rows=rank + 1, most=rank, ddof=0
     )
     found, n_passes = fit_moments(rows, inner)[1:]
-    if not data.source.slices_columns:
-        n_passes *= -(-p // plan_fit(rows, inner).block_rows)  # each slab reads all the rows
+    n_passes = n_passes * _reads(data.source, plan_fit(rows, inner))
+    n_passes += isinstance(data.source, Spilled)
     unit = p * side.mean_weight / data.divisor
     errors = found.errors * unit
     vectors = found.components
     if not isinstance(asked, float):  # room for the null components, to spare a copy
         vectors = np.pad(vectors, ((0, request.limit - asked), (0, 0)))
+    elif not fits(side.components_plan, len(vectors)):
+        raise TooMany(len(vectors), n_passes)
+    n_passes += _reads(data.source, side.components_plan(len(vectors)))
     with blas_threads(1):
         components = side.components(vectors)
     pairs = Pairs(found.variances * unit, components, errors, errors)
-    return finish(pairs, side.columns, data.divisor, request, dtype), n_passes + side.n_passes
+    return finish(pairs, side.columns, data.divisor, request, dtype), n_passes

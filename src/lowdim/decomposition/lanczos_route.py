@@ -5,34 +5,31 @@ tolerance. Products are in float32 while their measured rounding allows it. Wher
 cannot resolve the small variances beside the large ones, those are locked and projected out.
 """
 
+import bisect
 import math
 import warnings
-from typing import NamedTuple
 
 import numpy as np
 
-from lowdim._config import settings
+from lowdim.decomposition.lanczos_plan import Sizes, block_width, first_count, plan_lanczos
 from lowdim.decomposition.orthonormal import orthonormalize
 from lowdim.decomposition.request import Request
-from lowdim.decomposition.sides import ByColumns, ByRows, BySparseRows, Data, Side
+from lowdim.decomposition.sides import ByColumns, Side
 from lowdim.decomposition.spectrum import Spectrum, count_above, kept_count
-from lowdim.decomposition.wide import Pairs, finish, first_precision
+from lowdim.decomposition.wide import Pairs, TooMany, finish, fits
 from lowdim.linalg import ConvergenceWarning
 from lowdim.linalg.lanczos import Krylov
 from lowdim.linalg.operators import Product
 from lowdim.linalg.top import leading_eigenpairs
 from lowdim.passes.affine import FLOAT64
-from lowdim.passes.columns import BYTES_A_COLUMN
-from lowdim.passes.scatter import SPARSE_WIDTH, TILE_ROWS
-from lowdim.passes.sweep import require_memory
 from lowdim.passes.threads import Team
 from lowdim.sources.shard import Array
 
 _MOST_PASSES = 5000
 _MARGIN = 0.5  # the share of the allowed error at which iteration stops
 _FLOOR = 5e-14  # of the largest value: what the basis's own rounding hides
-_FIRST_COUNT = 12  # for a fraction of the variance
 _START_NOISE = 1e-3
+_SETTLED = 0.2  # a Ritz value with a residual below this share of it will not rise by more
 
 
 class TooSlow(Exception):
@@ -46,11 +43,6 @@ class _TooCoarse(Exception):
     """float32 products cannot give these variances."""
 
 
-class _Sizes(NamedTuple):
-    width: int  # of a block
-    capacity: int  # of the basis
-
-
 class _Deflated(Product):
     def __init__(self, side: Side, team: Team, locked: Array) -> None:
         self.size, self.team, self._side, self._locked = side.size, team, side, locked
@@ -62,67 +54,6 @@ class _Deflated(Product):
             raise _TooCoarse
         if len(locked):
             out -= out @ locked.T @ locked
-
-
-def choose_side(data: Data, request: Request) -> Side:
-    """The side that reads the data in its stored order, unless its vectors are far too long."""
-    source, dtype = data.source, first_precision(data, request)
-    n, p = source.shape
-    if source.is_sparse:
-        return BySparseRows(data, FLOAT64)
-    if source.slices_columns:
-        longest = max(settings().memory // (8 * (4 * first_count(request) + 128)), 1)
-        if (n <= 4 * p and n <= max(longest, p)) if source.by_columns else (n <= longest < p):
-            return ByColumns(data, dtype)
-    return ByRows(data, dtype)
-
-
-def first_count(request: Request) -> int:
-    return (
-        min(_FIRST_COUNT, request.most)
-        if isinstance(request.n_components, float)
-        else request.limit
-    )
-
-
-def block_width(side: Side, k: int, reading_is_dear: bool) -> int:
-    """Narrow blocks need the fewest products, and wide ones the fewest passes."""
-    if reading_is_dear:
-        return min(-(-(k + k // 4 + 12) // 16) * 16, 256)
-    if isinstance(side, BySparseRows):
-        return SPARSE_WIDTH
-    return 16 if k <= 24 or side.dtype == FLOAT64 else 32
-
-
-def plan_lanczos(side: Side, k: int, width: int) -> _Sizes:
-    """The sizes that fit the budget, with a narrower block if need be. Refuses if none does."""
-    source, size = side.data.source, side.size
-
-    def wanted(width: int) -> int:
-        return min(max(k + 10 * width, 2 * k + 4 * width, 64), size - width)
-
-    if source.in_memory:
-        return _Sizes(width, wanted(width))
-    if isinstance(side, ByColumns):
-        side.components_plan(k)
-    reading = (
-        3 * size * source.dtype.itemsize if isinstance(side, ByColumns) else source.row_bytes()
-    )
-    reading = source.row_bytes(True) if source.is_sparse else reading
-    reading = TILE_ROWS * reading + max(shard.reader_bytes for shard in source.shards) + 2**23
-    fixed = BYTES_A_COLUMN // 2 * source.shape[1]
-    for lanes, blocks in [(settings().thread_count(), 4), (1, 2)]:
-        for trial in [width >> shift for shift in range(9) if width >> shift >= min(width, 8)]:
-            # The next block, the start and its packed copy; the result, and what is locked.
-            besides = fixed + 8 * size * (3 * trial + 2 * k)
-            passing = lanes * (side.lane_bytes(trial) + reading)
-            capacity = min((settings().memory - besides - passing) // (8 * size), wanted(trial))
-            if capacity >= min(k + blocks * trial, wanted(trial)):
-                side.held_bytes = besides + 8 * size * capacity
-                return _Sizes(trial, capacity)
-    needed = besides + passing + 8 * size * min(k + 2 * trial, wanted(trial))
-    require_memory(needed, f"Finding {k:,} components of {source.shape[1]:,} columns")
-    raise AssertionError
 
 
 def fit_lanczos(
@@ -151,10 +82,10 @@ class _Search:
         self._reading_is_dear, self._patience = reading_is_dear, patience
         self._random = np.random.default_rng(request.seed)
         self._start = np.empty((0, side.size))
+        self._most = max(min(side.data.rows - 1, side.data.source.shape[1]), 1)
 
     def run(self) -> Pairs:
-        side, fraction = self.side, self.request.n_components
-        most = max(min(side.data.rows - 1, side.data.source.shape[1]), 1)
+        side, fraction, most = self.side, self.request.n_components, self._most
         k = min(first_count(self.request), most)
         width = plan_lanczos(side, k, block_width(side, k, self._reading_is_dear)).width
         side.held_bytes = 3 * 8 * side.size * width
@@ -165,13 +96,34 @@ class _Search:
             pairs = self._leading(k)
             if not isinstance(fraction, float) or k == most or pairs.values.sum() > fraction:
                 return pairs
-            # No later variance is above the last.
-            at_least = (fraction - pairs.values.sum()) / max(pairs.values[-1], 1e-16)
-            before, k = k, int(min(k + max(2 * at_least, k), most))
+            fewest = self._fewest(pairs.values, fraction)
+            counts = range(fewest, min(max(2 * fewest - k, 2 * k), most) + 1)
+            before, k = k, counts[bisect.bisect(counts, False, key=self._is_too_many) - 1]
             self._patience /= max(k, 32) / max(before, 32)
             if self._patience < 6:
                 raise TooSlow(side.n_passes)
             del pairs
+
+    def _fewest(self, leading: Array, fraction: float) -> int:
+        """The fewest components that can pass `fraction`. Gives up if there is no room for them."""
+        # No later variance is above the last.
+        more = (fraction - leading.sum()) / max(leading[-1], 1e-16)
+        count = min(len(leading) + max(int(more), 1), self._most)
+        if self._is_too_many(count):
+            raise TooMany(count, self.side.n_passes)
+        return count
+
+    def _is_too_many(self, k: int) -> bool:
+        return not fits(
+            plan_lanczos, self.side, k, block_width(self.side, k, self._reading_is_dear)
+        )
+
+    def _foresee(self, values: Array, residuals: Array) -> None:
+        """Rough values may show that there is no room for a fraction, long before they converge."""
+        fraction, highest = self.request.n_components, values + residuals
+        is_settled = (residuals <= _SETTLED * values).all()
+        if isinstance(fraction, float) and is_settled and highest.sum() < fraction:
+            self._fewest(highest, fraction)
 
     def _noise(self, count: int) -> Array:
         return self._random.uniform(-1, 1, (count, self.side.size))
@@ -191,6 +143,7 @@ class _Search:
         width = block_width(side, k, self._reading_is_dear)
         while (left := k - len(found.values)) > 0:
             sizes = plan_lanczos(side, k, width)
+            side.held_bytes = sizes.held_bytes
             try:
                 pairs = self._round(found, left, sizes)
             except _TooCoarse:
@@ -210,7 +163,7 @@ class _Search:
         order = np.argsort(-found.values, kind="stable")
         return Pairs(*(part[order] for part in found)) if (np.diff(order) < 0).any() else found
 
-    def _round(self, found: Pairs, k: int, sizes: _Sizes) -> Pairs:
+    def _round(self, found: Pairs, k: int, sizes: Sizes) -> Pairs:
         """The next pairs after those found: all `k`, or as many as this precision resolves."""
         side, operator = self.side, _Deflated(self.side, self.team, found.vectors)
         if sizes.capacity < k + 2 * sizes.width:  # a matrix hardly larger than the block
@@ -236,11 +189,13 @@ class _Search:
             if excess > 1 and krylov.n_iter >= _MOST_PASSES:
                 worst = residuals[:k].max() * side.total
                 message = f"PCA stopped after {side.n_passes} passes at a residual of {worst:.1e}"
-                warnings.warn(message, ConvergenceWarning, stacklevel=7)
+                warnings.warn(message, ConvergenceWarning, stacklevel=9)
                 count, excess = k, 0
             if excess <= 1:
                 vectors = krylov.restart(values[:count], coordinates[:count]).copy()
                 break
+            if not len(found.values) and krylov.count >= k + sizes.width:
+                self._foresee(values[:k], residuals[:k])
             history.append((krylov.n_iter, math.log(excess)))
             if _steps_left(history, is_flat=values[0] < 1.5 * values[k - 1]) > self._patience:
                 raise TooSlow(side.n_passes)

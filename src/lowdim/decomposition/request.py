@@ -11,7 +11,7 @@ from lowdim.sources.shard import Array
 
 _EPSILONS = {"e": 2.0**-10, "f": SINGLE_EPSILON}
 _TRUTH_VALUES, _INTEGERS = (bool, np.bool_), (int, np.integer)
-SOLVERS = ("auto", "covariance", "gram", "lanczos", "jacobi", "power", "sketch")
+_SOLVERS = ("auto", "covariance", "gram", "lanczos", "jacobi", "power", "sketch")
 # Repeats of rows add only null components, so this many are plenty.
 _MOST_REPEATS = 256
 
@@ -27,6 +27,7 @@ class Request(NamedTuple):
     rows: int  # those with a positive weight
     most: int  # the most components that there can be
     ddof: float = 1
+    fewest: int = 1  # the components that a fraction is known to need
 
     @property
     def limit(self) -> int:
@@ -59,8 +60,8 @@ def make_request(
     for name, value in ("standardize", pca.standardize), ("whiten", pca.whiten):
         if not isinstance(value, _TRUTH_VALUES):
             raise ValueError(f"{name} must be True or False, not {value!r}")
-    if pca.solver not in SOLVERS:
-        raise ValueError(f"solver must be one of {SOLVERS}, not {pca.solver!r}")
+    if pca.solver not in _SOLVERS:
+        raise ValueError(f"solver must be one of {_SOLVERS}, not {pca.solver!r}")
     if pca.tol is not None and not (isinstance(pca.tol, numbers.Real) and 0 < float(pca.tol) < 1):
         raise ValueError(f"tol must be between 0 and 1, not {pca.tol!r}")
     seed = pca.random_state

@@ -320,7 +320,7 @@ class ByColumns(Side):
             totals, components = functools.reduce(
                 merge, sweep(self._source, plan, lane, "components")
             )
-        self.n_passes += 1 if self.data.source.slices_columns else -(-p // plan.block_rows)
+        self.n_passes += 1
         self._learn(Columns(totals))
         return components
 

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from lowdim._model import saved_array
-from lowdim.decomposition.request import EPSILON, Request
+from lowdim.decomposition.request import Request
 from lowdim.decomposition.spectrum import Spectrum, kept_count
 from lowdim.decomposition.wide import Pairs, finish
+from lowdim.kernels.spectrum import EPSILON
 from lowdim.linalg import ConvergenceWarning
 from lowdim.passes import scatter
 from lowdim.passes.affine import FLOAT64

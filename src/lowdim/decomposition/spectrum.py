@@ -9,8 +9,9 @@ import scipy.linalg
 from scipy.linalg import lapack
 
 from lowdim.decomposition.orthonormal import complete
-from lowdim.decomposition.request import EPSILON, Request
+from lowdim.decomposition.request import Request
 from lowdim.kernels import spectrum as kernels
+from lowdim.kernels.spectrum import EPSILON
 from lowdim.linalg import ConvergenceWarning, jacobi_eigh
 from lowdim.linalg.top import find_top, leading_eigenpairs
 from lowdim.passes.summary import Moments

@@ -1,5 +1,6 @@
 """What the routes that form no covariance matrix share: how they begin, and how they end."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,22 @@ class Pairs(NamedTuple):
     vectors: Array  # rows
     residuals: Array
     rounding: Array  # the likely rounding error in each value
+
+
+class TooMany(Exception):
+    """A fraction of the variance needs at least `count` components, for which there is no room."""
+
+    def __init__(self, count: int, n_passes: int) -> None:
+        self.count, self.n_passes = count, n_passes
+
+
+def fits(plan: Callable[..., object], *arguments: Any) -> bool:
+    """Whether `plan` finds room in the budget."""
+    try:
+        plan(*arguments)
+    except MemoryError:
+        return False
+    return True
 
 
 def first_precision(data: Data, request: Request) -> np.dtype[Any]:

@@ -12,7 +12,7 @@ from lowdim.passes import scatter
 from lowdim.passes.affine import FLOAT64
 from lowdim.passes.cluster import runs_on_dask
 from lowdim.passes.columns import Columns
-from lowdim.passes.slabs import add_to, side_by_side, slab_columns
+from lowdim.passes.slabs import add_to, side_by_side, slab_columns, spilled_if_reread
 from lowdim.passes.sweep import Blocks, fold, plan_one_lane, require_memory
 from lowdim.passes.threads import blas_threads
 from lowdim.sources import Source
@@ -39,6 +39,7 @@ class WideRows:
         held = 8 * (8 * n * n + 7 * data.p)
         require_memory(2 * held + 2**20, f"A regression on {n:,} rows and {data.p:,} columns")
         self._width = max((settings().memory // 2 - held // 2) // (64 * data.n + 256), 1)
+        self._slab_source = spilled_if_reread(data.X, 2 * data.p // self._width)
         self._facts = np.zeros((3, data.p))
         self.x_mean, self.scale, self.norms = self._facts
         y = data.targets[kept]
@@ -71,7 +72,7 @@ class WideRows:
         def merge_both(earlier: tuple[T, Array], later: tuple[T, Array]) -> tuple[T, Array]:
             return merge(earlier[0], later[0]), side_by_side(earlier[1], later[1])
 
-        turned = Source([Transposed(X)])
+        turned = Source([Transposed(self._slab_source)])
         plan = plan_one_lane(turned, self._width)
         plan = plan._replace(rounds=plan.stretches)
         result, self._facts[:] = fold(turned, plan, with_facts, merge_both, label)

@@ -23,6 +23,7 @@ from lowdim.passes.weights import NO_WEIGHTS, ONES, Weights
 from lowdim.sources import Source
 from lowdim.sources.arrays import Mapping, find_mapping
 from lowdim.sources.shard import Array
+from lowdim.sources.transposed import Transposed
 
 _PACKED_BYTES = np.dtype(np.int32)
 _STAGE_ROWS = 16
@@ -108,6 +109,8 @@ def plan_moments(source: Source, method: Method, shared_bytes: int = 0) -> Plan:
         cost = cost._replace(row_bytes=8 * p * method.row_by_row + 48, lane_bytes=lane_bytes)
     if method.groups > 1:
         cost = cost._replace(row_bytes=cost.row_bytes + 8 * p + 32)
+    if isinstance(source.shards[0], Transposed):
+        return plan_sweep(source, cost, f"The Gram matrix of {p:,} rows")
     return plan_sweep(source, cost, f"The covariance matrix of {p:,} columns")
 
 

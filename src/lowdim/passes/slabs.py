@@ -8,6 +8,7 @@ import numpy as np
 from lowdim._config import settings
 from lowdim.passes import scatter
 from lowdim.passes.affine import copy_source
+from lowdim.passes.cluster import runs_on_dask
 from lowdim.passes.columns import BYTES_A_COLUMN, Columns, Tally, gather_columns
 from lowdim.passes.sweep import Blocks, Cost, Plan, blame_block, fold, plan_sweep
 from lowdim.passes.threads import blas_threads
@@ -15,9 +16,11 @@ from lowdim.passes.weights import Weights
 from lowdim.sources import Source
 from lowdim.sources.arrays import ArrayShard
 from lowdim.sources.shard import Array, Shard
+from lowdim.sources.spilled import Spilled, can_spill
 from lowdim.sources.transposed import Transposed
 
 _SLAB_BYTES = 2**22
+_MOST_REREADS = 6  # about the cost of writing a copy and reading that
 
 
 def reads_best_in_slabs(source: Source, numbers_a_row: int = 8) -> bool:
@@ -34,6 +37,13 @@ def plan_slabs(source: Source, cost: Cost, job: str) -> tuple[Source, Plan]:
     plan = plan_sweep(turned, cost._replace(block_rows=240), job)
     width = max(_SLAB_BYTES // (len(source) * source.dtype.itemsize), 96)
     return turned, plan._replace(block_rows=min(plan.block_rows, width))
+
+
+def spilled_if_reread(source: Source, slabs: int) -> Source:
+    """The source to take so many slabs from, since some read all their columns for each one."""
+    if source.slices_columns or slabs <= _MOST_REREADS or runs_on_dask(source):
+        return source
+    return Spilled(source) if can_spill(source) else source
 
 
 def blame_slab(source: Source, first: int, slab: Array, *how: Any) -> None:
