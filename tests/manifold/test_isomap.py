@@ -111,6 +111,21 @@ def test_a_repeated_point_gets_equal_coordinates(n_landmarks, n_neighbors, p, sh
     assert len(np.unique(Y, axis=0)) == len(np.unique(X, axis=0))
 
 
+def test_landmarks_are_not_spent_on_copies():
+    X = np.random.default_rng(0).random((40, 2)) * [3, 1]
+    X = np.r_[X, np.tile(X[0], (400, 1))]
+    with_copies = Isomap(len(X), n_landmarks=4).fit(X)
+    assert len(np.unique(X[with_copies.landmarks_], axis=0)) == 4
+    assert_allclose(pdist(with_copies.embedding_[:40]), pdist(X[:40]), atol=1e-9)
+    few = X[37:80]
+    assert len(np.unique(few[Isomap(n_landmarks=9).fit(few).landmarks_], axis=0)) == 4
+
+
+def test_copies_that_break_the_graph_are_named():
+    with pytest.raises(ValueError, match="Repeats of other rows, 120 in all"):
+        Isomap(5).fit(np.repeat(cloud(40, 3), 4, axis=0))
+
+
 @pytest.mark.parametrize(("n", "n_landmarks"), [(6, None), (100, None), (100, 5)])
 def test_nothing_but_one_point(n, n_landmarks):
     model = Isomap(3, n_landmarks=n_landmarks).fit(np.full((n, 3), 0.1))
@@ -182,6 +197,7 @@ def test_files_and_other_inputs(tmp_path):
         assert_close(model.transform(tmp_path / "X.npy", out=out), expected)
         shards = [ROLL[:7], ROLL[7:7], ROLL[7:300], ROLL[300:]]
         assert_close(model.transform(lowdim.scan(shards)), expected)
+    assert_close(model.transform(iter(shards)), expected)
     array = np.empty((70, 2), np.float32)
     assert model.transform(NEW, out=array) is array
     assert_close(array, model.transform(NEW), 1e-6)

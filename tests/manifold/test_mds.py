@@ -81,6 +81,8 @@ def test_what_cannot_be_scaled_is_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             classical_mds(matrix, k)
+    with pytest.raises(ValueError, match="squareform"):
+        classical_mds(np.ones(6))
     with pytest.raises(MemoryError, match="100,000 points"):
         classical_mds(np.broadcast_to(0.0, (100_000, 100_000)))
     with lowdim.config(memory="1MiB"):

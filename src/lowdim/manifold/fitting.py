@@ -125,10 +125,8 @@ def fit_chart(source: Source, sizes: Sizes, may_bridge: bool, seed: int | None) 
             index = TreeIndex(points)
         with stage(source, "neighbours") as report:
             graph = connected_graph(team, index, sizes.n_neighbors, may_bridge, report)
-        chosen = np.zeros(n, bool)
-        chosen[np.random.default_rng(seed).choice(n, sizes.n_landmarks, replace=False)] = True
-        landmarks = np.flatnonzero(chosen[rows]).astype(np.uint32)
-        chart = Chart(sizes, points, unit, rows, graph, landmarks[np.argsort(rows[landmarks])])
+        landmarks = _draw_landmarks(graph, rows, sizes.n_landmarks, seed)
+        chart = Chart(sizes, points, unit, rows, graph, landmarks)
         chart._index = index
         if isinstance(geodesics := chart.geodesics, Hierarchy):
             coordinates, misfit = _embed_exactly(team, source, chart, geodesics)
@@ -143,6 +141,22 @@ def fit_chart(source: Source, sizes: Sizes, may_bridge: bool, seed: int | None) 
     signs = np.where(np.einsum("ij,ij->i", embedding, unsigned) < 0, -1.0, 1.0)
     chart.weights, chart.offset = chart.weights * signs[:, None], chart.offset * signs
     return Fit(chart, embedding.T, *misfit)
+
+
+def _draw_landmarks(graph: Graph, rows: Array, count: int, seed: int | None) -> Array:
+    """Random vertices in the order of their rows, at as many different places as can be."""
+    if not count:
+        return np.empty(0, np.uint32)
+    n, random = graph.size, np.random.default_rng(seed)
+    vertices = np.empty(n, np.uint32)
+    vertices[rows] = np.arange(n)
+    drawn, places = vertices[random.choice(n, count, replace=False)], first_copies(graph)
+    taken, firsts = np.unique(places[drawn], return_index=True)
+    if len(taken) < count:
+        free = np.setdiff1d(places, taken)
+        wasted = np.delete(np.arange(count), firsts)[: len(free)]
+        drawn[wasted] = random.choice(free, len(wasted), replace=False)
+    return drawn[np.argsort(rows[drawn])]
 
 
 def _embed_exactly(

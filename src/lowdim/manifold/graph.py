@@ -114,7 +114,7 @@ def connected_graph(
         else:
             seeking = np.bincount(pieces, np.add.reduceat(graph.lengths, graph.offsets[:-1])) == 0
         if not seeking.any():
-            raise ValueError(_describe_pieces(sizes))
+            raise ValueError(_describe_pieces(graph, sizes))
         edges = graph.edges()
         del graph
         edges = np.hstack([edges, _shortest_exits(team, index, pieces, seeking)])
@@ -141,11 +141,13 @@ def _shortest_exits(team: Team, index: Index, pieces: Array, seeking: Array) -> 
     return np.array([exits, partners[exits]], np.int32)
 
 
-def _describe_pieces(sizes: Array) -> str:
+def _describe_pieces(graph: Graph, sizes: Array) -> str:
     shown = [f"{size:,}" for size in np.sort(sizes)[::-1][:8]]
     last = "fewer" if len(sizes) > len(shown) else shown.pop()
+    copies = np.count_nonzero(first_copies(graph) != np.arange(graph.size))
+    cause = f" Repeats of other rows, {copies:,} in all, count as neighbours." if copies else ""
     return (
         f"the neighbour graph falls into {len(sizes):,} pieces, of {', '.join(shown)} and {last} "
-        "points, with no path between them. Raise n_neighbors, fit each piece alone, or pass "
-        "disconnected='bridge' to join the pieces where they are closest."
+        f"points, with no path between them.{cause} Raise n_neighbors, fit each piece alone, or "
+        "pass disconnected='bridge' to join the pieces where they are closest."
     )

@@ -12,10 +12,12 @@ from lowdim.manifold.fitting import Chart, Sizes, fit_chart
 from lowdim.manifold.graph import graph_from_edges
 from lowdim.manifold.inputs import checked_count, finite_blocks
 from lowdim.manifold.landmarks import BLOCK_SHARE
+from lowdim.passes.affine import USE_A_FILE
 from lowdim.passes.lazy import lazily
+from lowdim.passes.streams import map_stream
 from lowdim.passes.sweep import blame_block, progress, require_memory
 from lowdim.passes.threads import Team
-from lowdim.sources import Source, as_source
+from lowdim.sources import Source, as_source, as_stream
 from lowdim.sources.dask_shards import is_dask
 from lowdim.sources.outputs import make_output
 from lowdim.sources.shard import Array, working_dtype
@@ -117,16 +119,25 @@ class Isomap(Transformer):
         """
         if out is None and is_dask(X):
             return lazily(self.transform, X, dtype=dtype)
-        source = self._match_source(X)
+        if stream := as_stream(X):
+            placed = map_stream(
+                stream,
+                lambda part: self._placed(self._match_source(part), None, np.float64),
+                out,
+                dtype,
+                list(self.get_feature_names_out()),
+            )
+        else:
+            placed = self._placed(self._match_source(X), out, dtype)
+        return self._contain(placed, X) if out is None else placed
+
+    def _placed(self, source: Source, out: Any, dtype: Any) -> Any:
         chart, shape = self._chart, (len(source), self._output_count())
         names = self._output_names(shape[1])
         output = make_output(out, shape, dtype, working_dtype(source.dtype), source, names)
         if output.is_new and not source.in_memory:
-            require_memory(
-                shape[0] * shape[1] * output.dtype.itemsize,
-                f"A result of shape {shape}",
-                "Pass out='result.npy' to write to a file instead. ",
-            )
+            size = shape[0] * shape[1] * output.dtype.itemsize
+            require_memory(size, f"A result of shape {shape}", USE_A_FILE)
         step = _block_rows(chart.sizes)
         bar = progress(source, "transform", len(source) > step)
         with output.opened(), Team() as team, bar as advance:
@@ -138,7 +149,7 @@ class Isomap(Transformer):
                     blame_block(source, first, rows)
                 output.write(first, placed * chart.unit)
                 advance(rows.size * source.dtype.itemsize)
-        return self._contain(output.result(), X) if out is None else output.result()
+        return output.result()
 
     def reconstruction_error(self) -> float:
         """As in scikit-learn: |K(geodesics) - K(embedded distances)| / n, over any landmarks.

@@ -4,7 +4,6 @@ See de Silva and Tenenbaum, "Global versus local methods in nonlinear dimensiona
 (2002).
 """
 
-import threading
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -15,7 +14,7 @@ from lowdim.kernels import dijkstra, panels
 from lowdim.manifold.graph import Graph
 from lowdim.manifold.stages import Report, silent
 from lowdim.manifold.triangle import Triangle
-from lowdim.passes.threads import Cancelled, Team
+from lowdim.passes.threads import Team
 from lowdim.sources.shard import Array
 
 T = TypeVar("T")
@@ -152,12 +151,4 @@ class Landmarks:
     def _share(
         self, team: Team, lanes: int, items: range, work: Callable[[Searcher, Iterator[int]], T]
     ) -> list[T]:
-        """Call `work` on each thread's fixed share of `items`, so that bits repeat."""
-
-        def share(index: int, failed: threading.Event) -> Iterator[int]:
-            for item in items[index::lanes]:
-                if failed.is_set():
-                    raise Cancelled
-                yield item
-
-        return team.run(lanes, lambda *lane: work(Searcher(self._graph, self._width), share(*lane)))
+        return team.deal(lanes, items, lambda mine: work(Searcher(self._graph, self._width), mine))

@@ -35,6 +35,11 @@ def classical_mds(D: Any, n_components: int = 2) -> Array:
     ndarray of shape (n, n_components)
         float32 where that holds the input exactly, and otherwise float64.
     """
+    if isinstance(D, np.ndarray) and D.ndim == 1:
+        raise ValueError(
+            f"D must be a square matrix of distances, but has shape {D.shape}. If it comes from "
+            "pdist, pass scipy.spatial.distance.squareform(D)."
+        )
     count, source = checked_count("n_components", n_components), as_source(D, "D")
     n = len(source)
     if source.shape != (n, n):

@@ -12,6 +12,7 @@ from lowdim.sources.shard import Array
 _TREE_COLUMNS = 5  # up to here a tree always wins
 _TILE_QUERIES, _TILE_POINTS = 256, 8192
 _PROBES, _PROBE_NEIGHBOURS = 64, 16
+_ALL = slice(None)
 
 
 class Index(abc.ABC):
@@ -52,8 +53,12 @@ class TreeIndex(Index):
         return self._tree.indices
 
     def _query_block(self, queries: Array, count: int) -> tuple[Array, Array]:
-        distances, nearest = self._tree.query(queries, count)
-        return nearest.reshape(-1, count), distances.reshape(-1, count)
+        # A tree cannot split the copies of a point, so each of them would measure all the others.
+        is_new = np.ones(len(queries), bool)
+        (queries[1:] != queries[:-1]).any(axis=1, out=is_new[1:])
+        asked, answers = (_ALL, _ALL) if is_new.all() else (is_new, is_new.cumsum() - 1)
+        distances, nearest = self._tree.query(queries[asked], count)
+        return nearest.reshape(-1, count)[answers], distances.reshape(-1, count)[answers]
 
 
 class ProductIndex(Index):

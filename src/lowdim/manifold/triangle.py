@@ -1,8 +1,7 @@
 """A matrix of distances kept as one triangle, and its classical scaling."""
 
-import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from lowdim.linalg import ConvergenceWarning
 from lowdim.linalg.lanczos import Goal
 from lowdim.linalg.operators import Operator
 from lowdim.linalg.top import _iterate
-from lowdim.passes.threads import Cancelled, Team
+from lowdim.passes.threads import Team
 from lowdim.sources.shard import Array
 
 _THREAD_ENTRIES = 2e5  # fewer do not repay a hand-over between threads
@@ -110,18 +109,16 @@ class Triangle:
         return padded
 
     def _sum(self, team: Team, shape: tuple[int, ...], add: Callable[[int, Array], None]) -> Array:
-        """Call `add(first, total)` on each panel. Threads take fixed turns, so that bits repeat."""
+        """Call `add(first, total)` on each panel."""
         count = int(min(max(self.entries.size / _THREAD_ENTRIES, 1), settings().thread_count()))
 
-        def lane(index: int, failed: threading.Event) -> Array:
+        def lane(firsts: Iterator[int]) -> Array:
             total = np.zeros(shape)
-            for first in self.firsts[index::count]:
-                if failed.is_set():
-                    raise Cancelled
+            for first in firsts:
                 add(first, total)
             return total
 
-        return np.sum(team.run(count, lane), axis=0)
+        return np.sum(team.deal(count, self.firsts, lane), axis=0)
 
 
 def _rows_before(first: int) -> int:

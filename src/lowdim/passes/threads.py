@@ -136,6 +136,17 @@ class Team:
         self.run(max(count, 1), lane)
         return results
 
+    def deal(self, count: int, items: Sequence[Any], work: Callable[[Iterator[Any]], T]) -> list[T]:
+        """Call `work` on each of `count` threads' fixed share of `items`, so that bits repeat."""
+
+        def share(index: int, failed: threading.Event) -> Iterator[Any]:
+            for item in items[index::count]:
+                if failed.is_set():
+                    raise Cancelled
+                yield item
+
+        return self.run(count, lambda index, failed: work(share(index, failed)))
+
     def _inbox(self, index: int) -> "queue.SimpleQueue[Callable[[], None] | None]":
         if index == len(self._inboxes):
             self._inboxes.append(queue.SimpleQueue())
