@@ -18,6 +18,12 @@ IRIS, SPECIES = load_iris(return_X_y=True, as_frame=True)
 REGRESSORS = [name for name in lowdim.linear_model.__all__ if name[0].isupper()]
 MODELS = [PCA(), PCA(0.9, standardize=True, whiten=True), lowdim.RidgeCV(cv=3)]
 MODELS += [getattr(lowdim, name)() for name in REGRESSORS]
+TRANSFORMERS = [
+    PCA(),
+    lowdim.Isomap(disconnected="bridge"),
+    lowdim.SubsetSelector(n_features=2),
+    lowdim.CorrelationFilter(0.8),
+]
 
 
 @pytest.mark.filterwarnings("ignore:Estimator .* does not inherit")
@@ -27,6 +33,7 @@ def test_check_estimator(model):
     assert sum(result["status"] == "passed" for result in results) > 40
 
 
+@pytest.mark.parametrize("model", TRANSFORMERS, ids=repr)
 @pytest.mark.parametrize(
     "check",
     [
@@ -39,8 +46,8 @@ def test_check_estimator(model):
         "check_global_output_transform_pandas",
     ],
 )
-def test_names_and_containers(check):
-    getattr(estimator_checks, check)("PCA", PCA())
+def test_names_and_containers(model, check):
+    getattr(estimator_checks, check)(type(model).__name__, model)
 
 
 def test_attributes_mean_what_scikit_learns_do():

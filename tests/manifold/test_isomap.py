@@ -313,19 +313,3 @@ def test_check_estimator(n_landmarks):
     model = Isomap(n_landmarks=n_landmarks, disconnected="bridge")
     results = estimator_checks.check_estimator(model, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 40
-
-
-@pytest.mark.parametrize(
-    "check",
-    [
-        "check_get_feature_names_out_error",
-        "check_transformer_get_feature_names_out",
-        "check_transformer_get_feature_names_out_pandas",
-        "check_set_output_transform",
-        "check_set_output_transform_pandas",
-        "check_set_output_transform_polars",
-        "check_global_output_transform_pandas",
-    ],
-)
-def test_names_and_containers(check):
-    getattr(estimator_checks, check)("Isomap", Isomap(disconnected="bridge"))

@@ -33,23 +33,6 @@ def test_check_estimator(model):
 
 
 @pytest.mark.parametrize("model", BOTH, ids=repr)
-@pytest.mark.parametrize(
-    "check",
-    [
-        "check_get_feature_names_out_error",
-        "check_transformer_get_feature_names_out",
-        "check_transformer_get_feature_names_out_pandas",
-        "check_set_output_transform",
-        "check_set_output_transform_pandas",
-        "check_set_output_transform_polars",
-        "check_global_output_transform_pandas",
-    ],
-)
-def test_names_and_containers(model, check):
-    getattr(estimator_checks, check)(type(model).__name__, model)
-
-
-@pytest.mark.parametrize("model", BOTH, ids=repr)
 def test_columns_are_matched_by_name(model):
     model = clone(model).set_output(transform="pandas").fit(FRAME, y)
     shuffled = FRAME.assign(note="text").iloc[:, ::-1]

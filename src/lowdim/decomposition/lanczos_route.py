@@ -189,7 +189,7 @@ class _Search:
             if excess > 1 and krylov.n_iter >= _MOST_PASSES:
                 worst = residuals[:k].max() * side.total
                 message = f"PCA stopped after {side.n_passes} passes at a residual of {worst:.1e}"
-                warnings.warn(message, ConvergenceWarning, stacklevel=9)
+                warnings.warn(message, ConvergenceWarning, stacklevel=8)
                 count, excess = k, 0
             if excess <= 1:
                 vectors = krylov.restart(values[:count], coordinates[:count]).copy()
