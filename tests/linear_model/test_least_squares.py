@@ -62,6 +62,18 @@ def test_dependent_columns_give_the_least_norm_and_the_rank(n, dtype):
     assert abs(model.intercept_ - 1) <= tol * X.mean(axis=0).sum()
 
 
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("n", [50, 2000])
+def test_a_faint_penalty_shares_equally_between_identical_columns(n, standardize):
+    X, y = regression(n, 3)
+    expected = LinearRegression().fit(X, y)
+    halves = expected.coef_[[0, 1, 2, 0]] / [2, 1, 1, 2]
+    for weight in 10.0 ** np.arange(14, 34, 2):
+        model = Ridge(standardize=standardize).fit(X[:, [0, 1, 2, 0]], y, np.full(n, weight))
+        assert_allclose(model.coef_, halves, rtol=1e-11)
+        assert_allclose(model.intercept_, expected.intercept_, atol=1e-11)
+
+
 @pytest.mark.parametrize(("dtype", "size"), [("f8", 1e8), ("f8", 1e12), ("f4", 1e8)])
 @pytest.mark.parametrize("shape", [(40, 100), (60, 30)])
 def test_one_huge_column(shape, dtype, size):

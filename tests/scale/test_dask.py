@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lowdim
+from lowdim.sources.dask_shards import DaskShard
 from tests.reference import assert_covariance, covariance, sample
 from tests.scale.models import TALL, WEIGHTS, WIDE, WIDE_X, WIDE_Y, X, Y, answer, name
 
@@ -53,6 +54,16 @@ def test_wide_least_squares_fetches_no_rows(monkeypatch, model):
         (model, "coef_"), da.from_array(rows, (25, 150)), WIDE_Y, sample_weight=WEIGHTS[:60]
     )
     assert_allclose(found, model.fit(rows, WIDE_Y, WEIGHTS[:60]).coef_, atol=1e-10)
+
+
+def test_a_wide_filter_fetches_only_a_few_rows(monkeypatch):
+    fetched, fetch = [], DaskShard._fetch
+    monkeypatch.setattr(DaskShard, "_fetch", lambda *a: fetched.extend(a[1]) or fetch(*a))
+    rows = sample(100, 1600)
+    rows[:, 5] = rows[:, 1500]
+    model = lowdim.CorrelationFilter().fit(da.from_array(rows, (50, 800)))
+    assert model.dropped_for_ == {1500: 5}
+    assert sum(map(len, fetched)) <= 67
 
 
 def test_working_sets_that_are_kept_as_columns(monkeypatch):

@@ -24,6 +24,8 @@ from lowdim.sources.scan import holds_vector
 from lowdim.sources.shard import Array
 from lowdim.sources.source import sparse_matrix
 
+NO_WEIGHT = "the sample weights must not all be zero"
+
 
 class Dataset:
     """`y` is an array, a path or a Source; or the name or number of a column of `X`, or a list of
@@ -137,6 +139,19 @@ def make_dataset(X: Any, y: Any, sample_weight: Any) -> Dataset:
     if is_plain and len(y) == len(X) and is_instant(y[:, None]):
         return _InstantDataset(X, y)
     return Dataset(X, y, sample_weight)
+
+
+def centre_targets(y: Array, weights: Array, fit_intercept: bool = True) -> tuple[Any, Array]:
+    """The weighted mean of the rows, or 0 without an intercept, and `y` less that."""
+    if not (total := weights.sum()):
+        raise ValueError(NO_WEIGHT)
+    if not fit_intercept:
+        return np.zeros(y.shape[1:])[()], y
+    origin = y[weights.argmax()]  # so that a constant's mean is exact
+    shifted = y - origin
+    offset = weights @ shifted / total
+    shifted -= offset
+    return origin + offset, shifted
 
 
 def may_name_columns(y: Any) -> bool:

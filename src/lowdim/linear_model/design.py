@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lowdim._config import settings
-from lowdim.linear_model.dataset import Dataset
+from lowdim.linear_model.dataset import Dataset, centre_targets
 from lowdim.linear_model.subproblem import Options, Subproblem
 from lowdim.passes.threads import Team
 from lowdim.sources.shard import Array
@@ -27,14 +27,10 @@ class Problem:
     gradient: Array  # at zero coefficients
 
     def __init__(self, weights: Array, y: Array, fit_intercept: bool) -> None:
-        if not weights.any():
-            raise ValueError("the sample weights must not all be zero")
+        self.y_mean, y = centre_targets(y, weights, fit_intercept)
         self.weights = weights / weights.sum()
         self.roots = np.sqrt(self.weights)
-        origin = y[np.argmax(weights)]
-        offset = self.weights @ (y - origin)
-        self.y_mean = origin + offset if fit_intercept else 0.0
-        self.y = (y - origin - offset if fit_intercept else y) * self.roots
+        self.y = y * self.roots
         self.y_squared = float(self.y @ self.y)
 
 

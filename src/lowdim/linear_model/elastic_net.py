@@ -7,13 +7,11 @@ import numpy as np
 from lowdim.linear_model.base import LinearModel
 from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.folds import Folds, choose, summarise
-from lowdim.linear_model.params import check, checked_vector, is_number
+from lowdim.linear_model.params import check, check_grid, checked_vector, is_number, make_options
 from lowdim.linear_model.routes import (
     Route,
     TallRoute,
     WideRoute,
-    check_grid,
-    make_options,
     suits_moments,
     warn_if_unconverged,
 )

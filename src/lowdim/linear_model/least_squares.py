@@ -20,6 +20,7 @@ from lowdim.sources.shard import Array
 # Float64 normal equations lose the digits of their condition number: at most this many.
 _MOST_CONDITION = 1e5
 _MOST_REFINED_CONDITION, _REFINED_COLUMNS = 1e11, 50
+_FAINT_PIVOT = 1e-18  # a smaller share of a column's squares has under 14 digits in double-double
 
 
 class LinearRegression(LinearModel):
@@ -118,12 +119,15 @@ def solve_ridge(
         return {"coef_": coef, "intercept_": sample.intercepts(coef)} | _rank(alpha, rank)
 
     reduced = sample.eliminated(ridge)
-    if len(reduced.pivots) == p:
+    # A penalty that is all but lost in the sums cannot share a fit among dependent columns.
+    is_faint = alpha > 0 and sample.last_pivot_share(reduced) < _FAINT_PIVOT
+    if len(reduced.pivots) == p and not is_faint:
         results = {"coef_": reduced.table[:p, p:].T.copy(), "intercept_": reduced.table[-1, p:]}
         return results | _rank(alpha, p)
     coef = np.zeros((p, len(sample.mean) - p))
     coef[reduced.pivots] = reduced.table[reduced.pivots, p:]
-    slide = _slide_to_least_norm(sample, reduced, coef, scale)
+    unpenalised = sample.eliminated(np.empty(0)) if is_faint else reduced
+    slide = _slide_to_least_norm(sample, unpenalised, coef, scale)
     results = {
         "coef_": (coef - slide).T.copy(),
         "intercept_": reduced.table[-1, p:] + sample.mean[:p] @ slide,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lowdim.linear_model.folds import RULES
+from lowdim.linear_model.subproblem import Options
 from lowdim.sources.shard import Array
 
 
@@ -51,3 +52,38 @@ def checked_vector(name: str, values: Any, high: float = math.inf) -> Array:
         limit = "finite and not negative" if high == math.inf else f"from 0 to {high:g}"
         raise ValueError(f"{name} must be {limit}, but entry {bad[0]} is {vector[bad[0]]}")
     return vector.astype(np.float64)
+
+
+def check_grid(alphas: object, eps: float, l1_ratio: float) -> int:
+    """Check the arguments that make a grid of penalties, and return its length."""
+    if not is_count(alphas):
+        return len(checked_vector("alphas", alphas))
+    check("eps", eps, is_number(eps, 1e-300, 1), "between 0 and 1")
+    if l1_ratio == 0:
+        raise ValueError("with l1_ratio=0 no penalty empties the model, so give the alphas")
+    return int(alphas)  # type: ignore[call-overload]
+
+
+def make_options(
+    p: int,
+    fit_intercept: bool,
+    standardize: bool,
+    penalty_factor: object,
+    positive: bool,
+    tol: float,
+    max_iter: int,
+) -> Options:
+    factors = (
+        np.ones(p) if penalty_factor is None else checked_vector("penalty_factor", penalty_factor)
+    )
+    if len(factors) != p:
+        raise ValueError(f"penalty_factor has {len(factors)} entries for {p} feature(s)")
+    # A gap below this is rounding.
+    return Options(
+        bool(fit_intercept),
+        bool(standardize),
+        factors,
+        bool(positive),
+        max(tol, 1e-14),
+        int(max_iter),
+    )

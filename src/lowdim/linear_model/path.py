@@ -6,13 +6,11 @@ import numpy as np
 
 from lowdim.linear_model.dataset import Dataset
 from lowdim.linear_model.folds import Stretches
-from lowdim.linear_model.params import check, check_params, is_number
+from lowdim.linear_model.params import check, check_grid, check_params, is_number, make_options
 from lowdim.linear_model.routes import (
     Route,
     TallRoute,
     WideRoute,
-    check_grid,
-    make_options,
     suits_moments,
     warn_if_unconverged,
 )

@@ -16,7 +16,7 @@ from lowdim.linear_model.dense_design import DenseDesign
 from lowdim.linear_model.design import Problem
 from lowdim.linear_model.folds import Folds
 from lowdim.linear_model.holdout import holdout_errors, split_weights
-from lowdim.linear_model.params import check, checked_vector, is_count, is_number
+from lowdim.linear_model.params import checked_vector, is_count
 from lowdim.linear_model.slab_design import SlabDesign
 from lowdim.linear_model.sparse_design import SparseDesign
 from lowdim.linear_model.subproblem import OVERWHELMING, OnGram, Options, Path
@@ -38,16 +38,6 @@ def suits_moments(data: Dataset, folds: Folds, is_path: bool) -> bool:
     if data.sparse is not None or data.n < data.p:
         return False
     return not data.X.in_memory or data.p <= (2000 if is_path else 800)
-
-
-def check_grid(alphas: object, eps: float, l1_ratio: float) -> int:
-    """Check the arguments that make a grid of penalties, and return its length."""
-    if not is_count(alphas):
-        return len(checked_vector("alphas", alphas))
-    check("eps", eps, is_number(eps, 1e-300, 1), "between 0 and 1")
-    if l1_ratio == 0:
-        raise ValueError("with l1_ratio=0 no penalty empties the model, so give the alphas")
-    return int(alphas)  # type: ignore[call-overload]
 
 
 class Route(abc.ABC):
@@ -188,28 +178,3 @@ class WideRoute(Route):
                 for (_, test), path in zip(weights, paths, strict=True)
             ]
             yield from zip(paths, holdout_errors(data, tests), strict=True)
-
-
-def make_options(
-    p: int,
-    fit_intercept: bool,
-    standardize: bool,
-    penalty_factor: object,
-    positive: bool,
-    tol: float,
-    max_iter: int,
-) -> Options:
-    factors = (
-        np.ones(p) if penalty_factor is None else checked_vector("penalty_factor", penalty_factor)
-    )
-    if len(factors) != p:
-        raise ValueError(f"penalty_factor has {len(factors)} entries for {p} feature(s)")
-    # A gap below this is rounding.
-    return Options(
-        bool(fit_intercept),
-        bool(standardize),
-        factors,
-        bool(positive),
-        max(tol, 1e-14),
-        int(max_iter),
-    )

@@ -172,15 +172,13 @@ class OnDenseColumns(OnColumns):
             factor = scipy.linalg.cho_factor(scaled.T @ scaled + np.eye(len(y)), check_finite=False)
             step, length = scipy.linalg.cho_solve(factor, slope), 1.0
             enough = 1e-4 * (slope @ step) - 1e-14 * abs(value)
-            while (trial := dual(residual - length * step))[
-                0
-            ] > value - length * enough and length > 1e-12:
+            while True:
+                new_value, new_values = dual(residual - length * step)
+                if not (new_value > value - length * enough and length > 1e-12):
+                    break
                 length /= 2
-            residual, is_same = (
-                residual - length * step,
-                (np.sign(trial[1]) == np.sign(values)).all(),
-            )
-            value, values = trial
+            is_same = (np.sign(new_values) == np.sign(values)).all()
+            residual, value, values = residual - length * step, new_value, new_values
             if (is_same and length == 1) or steps == most_steps:
                 coef[:] = values
                 return steps

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lowdim.kernels import elimination
-from lowdim.kernels.moments import MEAN_LOW, uncentre
-from lowdim.linear_model.dataset import Dataset
+from lowdim.kernels.moments import MEAN_LOW, SCATTER, uncentre
+from lowdim.linear_model.dataset import NO_WEIGHT, Dataset
 from lowdim.linear_model.folds import Folds, check_split_weights
 from lowdim.passes.affine import FLOAT64
 from lowdim.passes.moments import (
@@ -89,6 +89,19 @@ class Sample:
         elimination.set_floors(self._moments.array, rounding, self._stats.epsilon * of_input, floor)
         return floor
 
+    def table(self, ridge: Array) -> Array:
+        """The moments as `kernels.elimination` takes them."""
+        table = np.empty((2, len(self.mean) + 1, len(self.mean)))
+        elimination.fill_table(self._moments.array, ridge, table)
+        return table
+
+    def last_pivot_share(self, reduced: "Elimination") -> float:
+        """How much of its sum of squares the most dependent pivot had left."""
+        if not len(reduced.pivots):
+            return 1.0
+        j = reduced.pivots.item(-1)
+        return float(reduced.factor.item(-1, j) ** 2 / self._moments.array.item(SCATTER + j, j))
+
     def eliminated(self, ridge: Array, with_targets: bool = False) -> "Elimination":
         """Eliminate every column of X that is not, within rounding, in the span of the others.
 
@@ -96,8 +109,7 @@ class Sample:
         """
         self.require_exact()
         q = len(self.mean)
-        table = np.empty((2, q + 1, q))
-        elimination.fill_table(self._moments.array, ridge, table)
+        table = self.table(ridge)
         floor, order = self.floors(not with_targets), np.arange(q if with_targets else self.p)
         factor, rank, most = np.empty((len(order), q)), 0, 0
         while rank == most < len(order):
@@ -138,7 +150,7 @@ class Statistics(NamedTuple):
     def whole(self, fit_intercept: bool) -> Sample:
         moments = _pooled(self.groups if self.is_partition else self.groups[:1])
         if not moments.weight > 0:
-            raise ValueError("the sample weights must not all be zero")
+            raise ValueError(NO_WEIGHT)
         return Sample(moments, self, fit_intercept)
 
     def splits(self, fit_intercept: bool) -> Iterator[tuple[Sample, Sample]]:

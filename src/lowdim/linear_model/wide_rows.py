@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import blas
 
 from lowdim._config import settings
-from lowdim.linear_model.dataset import Dataset
+from lowdim.linear_model.dataset import Dataset, centre_targets
 from lowdim.passes import scatter
 from lowdim.passes.affine import FLOAT64
 from lowdim.passes.cluster import runs_on_dask
@@ -31,8 +31,6 @@ class WideRows:
     ) -> None:
         self.data, kept = data, np.flatnonzero(weights)
         self.n = n = len(kept)
-        if not n:
-            raise ValueError("the sample weights must not all be zero")
         self.weights, self.roots = weights[kept], np.sqrt(weights[kept])
         self.fit_intercept = fit_intercept
         self._prepare = _Preparation(data.X, weights, kept, fit_intercept, standardize)
@@ -42,10 +40,8 @@ class WideRows:
         self._slab_source = spilled_if_reread(data.X, 2 * data.p // self._width)
         self._facts = np.zeros((3, data.p))
         self.x_mean, self.scale, self.norms = self._facts
-        y = data.targets[kept]
-        origin = y[np.argmax(self.weights)]  # so that a constant's mean is exact
-        self.y_mean = (origin + self.weights @ (y - origin) / self.weights.sum()) * fit_intercept
-        self.y = (y - self.y_mean) * self.roots[:, None]
+        self.y_mean, y = centre_targets(data.targets[kept], self.weights, fit_intercept)
+        self.y = y * self.roots[:, None]
         self._only_slab: Array | None = None
 
     def fold(self, lane: Callable[[Slabs], T], merge: Callable[[T, T], T], label: str) -> T:
@@ -109,10 +105,8 @@ class _Preparation(NamedTuple):
 
     def __call__(self, first: int, slab: Array) -> tuple[Array, Array]:
         """The slab that starts at column `first`, and its columns' means, scales and norms."""
-        columns, weights = (
-            slab_columns(self.X, first, slab, self.weights, None),
-            self.weights[self.kept],
-        )
+        columns = slab_columns(self.X, first, slab, self.weights, None)
+        weights = self.weights[self.kept]
         scale, squares = columns.scale(self.standardize, weights.sum()), columns.squares
         if not self.fit_intercept:
             squares = squares + columns.weights * columns.mean**2

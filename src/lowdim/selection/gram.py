@@ -10,7 +10,7 @@ import numpy as np
 
 from lowdim._config import settings
 from lowdim.kernels import elimination
-from lowdim.linear_model.dataset import Dataset
+from lowdim.linear_model.dataset import Dataset, centre_targets
 from lowdim.linear_model.tall import Sample, input_epsilon
 from lowdim.passes.sweep import Blocks, Cost, plan_sweep, require_memory, sweep
 from lowdim.selection.products import Products, plan_products
@@ -103,8 +103,7 @@ class WholeGram(Gram):
         self._sample.require_exact()
         if not self._sample.is_exact:
             return None
-        table = np.empty((2, self.p + 2, self.p + 1))
-        elimination.fill_table(self._sample._moments.array, np.empty(0), table)
+        table = self._sample.table(np.empty(0))
         for column in columns:
             elimination.eliminate(table, column)
         products = table[0, :-1, -1]
@@ -116,8 +115,6 @@ class LazyGram(Gram):
     """Finds rows when they are wanted, with those of other promising columns in the same pass."""
 
     def __init__(self, data: Dataset, weights: Array) -> None:
-        if not weights.any():
-            raise ValueError("the sample weights must not all be zero")
         self._data, self._weights, self.p = data, weights, data.p
         # A quarter of the budget is for rows, and a quarter for the search's table.
         self._room = settings().memory // 4 // (8 * data.p)
@@ -126,14 +123,11 @@ class LazyGram(Gram):
         self._rows: dict[int, Array] = {}
         self.check_room(1)
         plan_products(data.X, self._batch, held_bytes(data))
-        y, weight = data.targets[:, 0], float(weights.sum())
-        origin = y[weights.argmax()]
-        offset = weights @ (y - origin) / weight
-        y = y - origin - offset
-        norm = np.sqrt(weights @ y**2)
+        y_mean, y = centre_targets(data.targets[:, 0], weights)
+        weight, norm = float(weights.sum()), np.sqrt(weights @ y**2)
         self._y = y / (norm or 1)
         self._products = products = self._products_with(self._y)
-        mean = np.append(products.mean, origin + offset)
+        mean = np.append(products.mean, y_mean)
         super().__init__(weight, mean, np.append(products.norms, norm), input_epsilon(data))
         self.target = np.append(products.with_target, float(norm > 0))
 
