@@ -1,4 +1,7 @@
-"""One function for each command. Each checks all that it can before the first pass."""
+"""One function for each command. Each checks all that it can before the first pass.
+
+What only some commands use is imported inside them, so that the others do not wait for it.
+"""
 
 import contextlib
 from argparse import Namespace
@@ -10,13 +13,11 @@ import numpy as np
 
 import lowdim
 from lowdim._summaries.text import Summary, counted, feature_names, printable
-from lowdim.cli.info import describe
 from lowdim.cli.inputs import Data, build, refuse
 from lowdim.cli.opening import input_paths, is_model
 from lowdim.cli.options import READING
 from lowdim.cli.outputs import Outputs
-from lowdim.cli.pictures import choose_panels
-from lowdim.linear_model.folds import fold_count
+from lowdim.cli.panels import choose_panels
 from lowdim.passes.sweep import require_memory
 from lowdim.sources import Source
 
@@ -27,6 +28,8 @@ _RIDGE_ALPHAS = np.logspace(-4, 8, 25)  # Python's default, as scikit-learn's, t
 
 
 def info(args: Namespace) -> Summary:
+    from lowdim.cli.info import describe
+
     paths = input_paths(args)
     if len(paths) == 1 and is_model(paths[0]):
         refuse(args, [*_OF_DATA, "stats"], "to a saved model")
@@ -159,6 +162,8 @@ def _shuffled(args: Namespace, model: Any, n: int) -> Iterator[None]:
         refuse(args, ["seed"], "without --shuffle")
         yield
         return
+    from lowdim.linear_model.folds import fold_count
+
     count = fold_count(model.get_params().get("cv"))
     if count is None:
         raise ValueError("--shuffle does not apply without folds")

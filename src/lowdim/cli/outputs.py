@@ -9,7 +9,6 @@ import numpy as np
 
 from lowdim._summaries import summarise
 from lowdim._summaries.text import Summary, listed, printable
-from lowdim.cli import pictures
 from lowdim.cli.inputs import Data, refuse
 from lowdim.passes.affine import FLOAT64
 from lowdim.sources import Source, as_source
@@ -43,7 +42,9 @@ class Outputs:
         if not tables:
             refuse(args, ["out_dtype"], "unless a table is written")
         if "plot" in self._given:
-            pictures.check_format(args.plot)
+            from lowdim.cli.pictures import check_format
+
+            check_format(args.plot)
         else:
             refuse(args, ["panels", "color"], "without --plot")
 
@@ -80,7 +81,9 @@ class Outputs:
         """Draw the picture, and add to the summary, which by default is the model's."""
         args = self._args
         if "plot" in self._given:
-            pictures.draw(args, model, data)
+            from lowdim.cli.pictures import draw
+
+            draw(args, model, data)
         values, lines = summary or summarise(model, args.max_rows)
         labels = data.source.label_names if data else []
         notes = [f"label columns, not used as numbers: {listed(labels)}"] if labels else []
