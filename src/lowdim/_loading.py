@@ -7,7 +7,8 @@ from typing import Any
 import lowdim
 from lowdim._model import FORMAT_VERSION, HEADER_KEY, Beside, Model, Picked
 from lowdim.passes.sweep import require_memory
-from lowdim.sources.files import MOST_COLUMNS, open_zip, read_arrays
+from lowdim.sources.archives import open_zip, read_arrays
+from lowdim.sources.files import MOST_COLUMNS
 from lowdim.sources.outputs import StrPath
 from lowdim.sources.remote import RemotePath, is_url
 from lowdim.sources.scan import _paths

@@ -10,7 +10,9 @@ from numpy.testing import assert_array_equal
 
 import lowdim
 from lowdim import scan
+from lowdim.sources.files import FileShard
 from tests.reference import DATA, DTYPES, needs_data, sample
+from tests.sources.checks import assert_reads, rows_of
 
 X = sample(103, 7, "f4")
 
@@ -180,3 +182,16 @@ def test_more_than_two_to_the_31_elements(tmp_path):
     mapped = np.memmap(tmp_path / "holes.bin", "u1", "c", shape=(rows, 64))
     for what in (scan(tmp_path / "holes.bin", dtype="u1", shape=(-1, 64)), mapped):
         np.testing.assert_allclose(lowdim.PCA(1).fit(what).explained_variance_, 200**2 / rows)
+
+
+@pytest.mark.parametrize(("shape", "most_reads"), [((900, 30), 1), ((300, 500), 15)])
+def test_short_columns_are_read_many_at_a_time(tmp_path, monkeypatch, shape, most_reads):
+    values = np.asfortranarray(np.random.default_rng(0).normal(size=shape))
+    np.save(tmp_path / "x.npy", values)
+    source, reads, read = lowdim.scan(tmp_path / "x.npy"), [], FileShard._read
+    monkeypatch.setattr(FileShard, "_read", lambda *args: reads.append(read(*args)))
+    assert_array_equal(rows_of(source, 120), values)
+    assert len(reads) <= most_reads
+    shuffled = np.random.default_rng(0).integers(3, shape[1], shape[1])
+    assert_array_equal(rows_of(source.select(shuffled), 120), values[:, shuffled])
+    assert_reads(source, values)

@@ -65,7 +65,7 @@ def open_input(args: argparse.Namespace, remembered: Sequence[str] = ()) -> Sour
     chosen, dropped = list(args.columns or []), list(args.drop or [])
     beside, colour = _entries(args, "target", "sample_weight"), _entries(args, "color")
     used = chosen + beside + list(getattr(args, "keep", None) or [])
-    reader = reader_for(paths[0], is_raw=False)
+    reader = reader_for(paths[0], is_raw=False, is_file=paths[0].is_file())
     is_table = reader is not None and reader.module in _TABLES
     is_by_name = all(isinstance(entry, str) for entry in used + dropped + colour)
     if is_table and is_by_name:

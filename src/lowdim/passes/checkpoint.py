@@ -21,7 +21,7 @@ from lowdim._config import format_bytes, settings
 from lowdim.passes.cluster import sources_in, turned_from
 from lowdim.passes.fingerprint import Fingerprints
 from lowdim.sources import Source
-from lowdim.sources.files import read_arrays
+from lowdim.sources.archives import read_arrays
 from lowdim.sources.outputs import StrPath, atomic_file, check_output_path
 
 _MANIFEST = "lowdim-checkpoint.json"

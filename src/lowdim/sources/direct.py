@@ -5,6 +5,7 @@ The disk then fills our buffers itself, which spares the CPU a copy of every byt
 
 import collections
 import contextlib
+import functools
 import io
 import mmap
 import os
@@ -22,6 +23,7 @@ _SECTOR = 4096
 BUFFERS = 4  # one is in use while the others fill
 
 
+@functools.cache
 def physical_memory() -> float:
     if not hasattr(os, "O_DIRECT"):
         return float("inf")

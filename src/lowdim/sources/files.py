@@ -1,4 +1,4 @@
-"""Shards that are matrices in binary files: raw, `.npy`, and members of `.npz`.
+"""Shards that are matrices in binary files, as they would lie in memory.
 
 Files are read, not mapped, so resident memory is one buffer and a shrinking file is an error
 rather than a crash.
@@ -6,13 +6,8 @@ rather than a crash.
 
 import contextlib
 import io
-import math
 import os
-import struct
-import tokenize
-import zipfile
-import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -20,16 +15,12 @@ import numpy as np
 
 from lowdim.sources import direct
 from lowdim.sources.remote import REQUEST_BYTES
-from lowdim.sources.scratch import Unpacked
 from lowdim.sources.shard import Array, Columns, Shard, Spans, check_dtype, check_matrix, pick
 
 Take = Callable[[int, int], Array]
 _READ_AHEAD = 32 * 2**20
-ZIP_ERRORS = (
-    zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError,
-    UnicodeError, struct.error, OverflowError,
-)  # fmt: skip
-_LONGEST_HEADER = 10_012  # NumPy's own limit, and the bytes before it
+_STAGE_BYTES = 2**18  # of whole columns, read at once; within what a sweep allows each thread
+_READ_COST = 2**13  # a call takes as long as copying this many bytes
 MOST_COLUMNS = 2**31 - 1
 _MOST_EMPTY_COLUMNS = 2**24  # of a file with no rows, whose size vouches for nothing
 
@@ -118,7 +109,8 @@ class FileShard(StoredShard):
 
     def _row_blocks(self, file: IO[bytes], spans: Spans, columns: Columns) -> Iterator[Array]:
         row_bytes = self.shape[1] * self.dtype.itemsize
-        is_long = spans.starts.step == spans.length and len(spans.starts) > direct.BUFFERS
+        reads_on = spans.starts.step == spans.length and len(spans.starts) > 1
+        is_long = reads_on and len(spans.starts) > direct.BUFFERS
         if self._bypasses_cache and is_long and (uncached := direct.open_direct(self.path)):
             with uncached:
                 yield from self._uncached_blocks(uncached, spans, columns)
@@ -127,7 +119,7 @@ class FileShard(StoredShard):
         advised, end = 0, self._offset + spans.starts.stop * row_bytes
         for span in spans:
             position = self._offset + span.start * row_bytes
-            if spans.starts.step == spans.length and advised < min(position + _READ_AHEAD, end):
+            if reads_on and advised < min(position + _READ_AHEAD, end):
                 advised = max(advised, position)
                 _advise(file, advised, min(_READ_AHEAD, end - advised))
                 advised += _READ_AHEAD
@@ -175,16 +167,38 @@ class FileShard(StoredShard):
             self._read(file, self._offset + kept.start * self.shape[0] * size, whole)
             yield whole.T
             return
-        starts = [
-            self._offset + j * self.shape[0] * size for j in np.arange(self.shape[1])[columns]
-        ]
+        numbers = np.arange(self.shape[1])[columns]
+        if self.shape[0] * self.shape[1] * size <= _STAGE_BYTES:
+            stored = np.empty(self.shape[::-1], self.dtype)
+            self._read(file, self._offset, stored)
+            for span in spans:
+                yield stored[columns, span.start : span.stop].T
+            return
         # An odd number of cache lines a column keeps the columns in different cache sets.
         length = (-(-spans.length * size // 64) | 1) * 64 // size
-        buffer = np.empty((len(starts), length), self.dtype)
+        buffer = np.empty((len(numbers), length), self.dtype)
         for span in spans:
-            for start, column in zip(starts, buffer[:, : len(span)], strict=True):
-                self._read(file, int(start) + span.start * size, column)
+            self._read_columns(file, numbers, span.start, buffer[:, : len(span)])
             yield buffer[:, : len(span)].T
+
+    def _read_columns(self, file: IO[bytes], numbers: Array, first: int, target: Array) -> None:
+        """Fill each row of `target` from row `first` of a column."""
+        height, size = self.shape[0], self.dtype.itemsize
+        at_once = _STAGE_BYTES // (height * size)
+        unwanted = (np.ptp(numbers) + 1) * height - target.size
+        if at_once < 16 or unwanted * size > _READ_COST * len(numbers):
+            starts = self._offset + (numbers.astype(np.int64) * height + first) * size
+            for start, column in zip(starts.tolist(), target, strict=True):
+                self._read(file, start, column)
+            return
+        stage = np.empty((at_once, height), self.dtype)
+        order = np.argsort(numbers, kind="stable")
+        rising = numbers[order]
+        end = int(rising[-1]) + 1
+        for left in range(int(rising[0]), end, at_once):
+            self._read(file, self._offset + left * height * size, stage[: end - left])
+            inside = order[slice(*np.searchsorted(rising, (left, left + at_once)))]
+            target[inside] = stage[numbers[inside] - left, first : first + target.shape[1]]
 
     def _read(self, file: IO[bytes], position: int, target: Array) -> None:
         file.seek(position)
@@ -200,164 +214,3 @@ def _advise(file: IO[bytes], position: int, size: int) -> None:
     """Have the system read ahead while we compute."""
     if hasattr(os, "posix_fadvise") and isinstance(file, io.FileIO):
         os.posix_fadvise(file.fileno(), position, size, os.POSIX_FADV_WILLNEED)
-
-
-class MemberShard(FileShard):
-    """An array in an `.npz`. Its first use checks its CRC, and unpacks it if it is compressed."""
-
-    unpacks = True
-
-    def __init__(self, path: Path, name: str, layout: Layout, member: zipfile.ZipInfo) -> None:
-        super().__init__(path, name, layout)
-        self._member, self._unpacked = member, Unpacked()
-        self._is_stored = member.compress_type == zipfile.ZIP_STORED
-
-    def _data_path(self) -> Path:
-        copy = self._unpacked.path(self._unpack)
-        return self.path if self._is_stored else copy
-
-    def _unpack(self, copy: IO[bytes]) -> Generator[None, None, None]:
-        with open_zip(self.path) as archive, archive.open(self._member.filename) as member:
-            while piece := member.read(2**18):
-                if not self._is_stored:
-                    copy.write(piece)
-                yield
-
-
-@contextlib.contextmanager
-def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
-    try:
-        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
-            size = file.seek(0, os.SEEK_END)
-            for member in archive.infolist():
-                if not 0 <= member.header_offset <= size - member.compress_size:
-                    raise zipfile.BadZipFile(f"{member.filename} lies outside the file")
-                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                    raise zipfile.BadZipFile(f"{member.filename} is not packed as NumPy packs")
-                # Deflate shrinks nothing to less than a 1,032nd.
-                if member.file_size > member.compress_size * (1032 if member.compress_type else 1):
-                    raise zipfile.BadZipFile(f"{member.filename} claims more bytes than it has")
-            yield archive
-    except ZIP_ERRORS as error:
-        raise ValueError(f"{path} is damaged or is not an .npz file: {error}") from None
-
-
-def read_arrays(path: Path) -> dict[str, Array]:
-    """Every array of an `.npz` that we wrote. They take no more memory than the file's size."""
-    size = path.stat().st_size
-    with open_zip(path) as archive:
-        if (claimed := sum(member.file_size for member in archive.infolist())) > size:
-            raise ValueError(
-                f"{path} is damaged or was compressed: its {size:,} bytes claim to hold {claimed:,}"
-            )
-        names = archive.namelist()
-        return {name.removesuffix(".npy"): read_member(archive, name, path) for name in names}
-
-
-def read_member(archive: zipfile.ZipFile, member: str, path: Path) -> Array:
-    with archive.open(member) as file:
-        read_npy_header(file, archive.getinfo(member).file_size, f"{path}[{member}]")
-        file.seek(0)
-        try:
-            return np.lib.format.read_array(file)
-        except ValueError as error:
-            raise ValueError(f"{path}[{member}] is damaged: {error}") from None
-
-
-def _parse_header(file: IO[bytes], name: str) -> Layout:
-    # NumPy would set aside however many bytes the header claims for itself.
-    npy, head = np.lib.format, io.BytesIO(file.read(_LONGEST_HEADER))
-    try:
-        old = npy.read_magic(head) == (1, 0)
-        header = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(head)
-    except (
-        ValueError, SyntaxError, TypeError, IndexError, RecursionError, MemoryError,
-        tokenize.TokenError,
-    ) as error:  # fmt: skip
-        raise ValueError(f"{name} is not a valid .npy file: {error}") from None
-    return Layout(header[0], header[2], header[1], head.tell())
-
-
-def read_npy_header(file: IO[bytes], size: int, name: str) -> Layout:
-    """Parse the header of an `.npy` stream of `size` bytes, and check that the data fills it."""
-    layout = _parse_header(file, name)
-    if layout.dtype.hasobject:
-        raise ValueError(f"{name} holds pickled Python objects, which lowdim never loads")
-    _check_size(layout, size, name)
-    return layout
-
-
-def _check_size(layout: Layout, size: int, name: str) -> None:
-    expected = layout.offset + math.prod(layout.shape) * layout.dtype.itemsize
-    if expected != size or min(layout.shape, default=0) < 0:
-        raise ValueError(
-            f"{name} should have {expected:,} bytes for shape {layout.shape} of {layout.dtype}, "
-            f"but has {size:,}" + (": it may be truncated" if size < expected else "")
-        )
-
-
-def _reshaped(layout: Layout, shape: tuple[int, int] | None, size: int, name: str) -> Layout:
-    if shape is None:
-        return layout
-    if len(layout.shape) > 1 and shape[1] not in [
-        math.prod(layout.shape[i:]) for i in range(1, len(layout.shape))
-    ]:
-        raise ValueError(f"{name} has shape {layout.shape}, so its rows are not {shape[1]} wide")
-    if len(layout.shape) > 2 and layout.column_major:
-        raise ValueError(f"{name} is in Fortran order, so it cannot be read with another shape")
-    rows, width = shape
-    if rows == -1:
-        rows = max(-(-(size - layout.offset) // (width * layout.dtype.itemsize)), 0)
-    layout = layout._replace(shape=(rows, width))
-    _check_size(layout, size, name)
-    return layout
-
-
-def raw_shard(path: Path, layout: Layout, shape: tuple[int, int]) -> Shard:
-    return FileShard(path, str(path), _reshaped(layout, shape, path.stat().st_size, str(path)))
-
-
-def npy_shard(path: Path, shape: tuple[int, int] | None) -> Shard:
-    name, size = str(path), path.stat().st_size
-    with path.open("rb") as file:
-        return FileShard(
-            path, name, _reshaped(read_npy_header(file, size, name), shape, size, name)
-        )
-
-
-def npz_shard(path: Path, key: str | None, shape: tuple[int, int] | None) -> FileShard:
-    with open_zip(path) as archive:
-        members = {
-            m.filename.removesuffix(".npy"): m
-            for m in archive.infolist()
-            if m.filename.endswith(".npy")
-        }
-
-        def header(key: str) -> Layout:
-            with archive.open(members[key]) as file:
-                return read_npy_header(file, members[key].file_size, f"{path}[{key}]")
-
-        def shape_of(key: str) -> tuple[int, ...]:
-            with archive.open(members[key]) as file:
-                return _parse_header(file, f"{path}[{key}]").shape
-
-        if key is None:
-            arrays = [key for key in members if len(shape_of(key)) > 1]
-            matrices = arrays if len(members) > 1 else list(members)
-            if len(matrices) != 1:
-                shown = matrices or list(members)
-                raise ValueError(
-                    f"{path} holds {len(matrices)} matrices; pick one of {shown} with key"
-                )
-            key = matrices[0]
-        elif key not in members:
-            raise ValueError(f"{path} has no array {key!r}; it holds {list(members)}")
-        member, name = members[key], f"{path}[{key}]"
-        layout = _reshaped(header(key), shape, member.file_size, name)
-    if member.compress_type == zipfile.ZIP_STORED:
-        with path.open("rb") as file:
-            # A member's 30-byte local header ends with the lengths of the two fields after it.
-            file.seek(member.header_offset + 26)
-            start = member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
-        layout = layout._replace(offset=start + layout.offset)
-    return MemberShard(path, name, layout, member)

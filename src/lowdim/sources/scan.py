@@ -17,14 +17,14 @@ import numpy as np
 from lowdim.sources import direct
 from lowdim.sources.arrays import object_shard
 from lowdim.sources.dask_shards import dask_shard, is_dask
-from lowdim.sources.files import FileShard, Layout, npy_shard, raw_shard, read_npy_header
-from lowdim.sources.formats import Options, ScanOptions, reader_for
+from lowdim.sources.files import FileShard, Layout
+from lowdim.sources.formats import NO_OPTIONS, Options, ScanOptions, reader_for
+from lowdim.sources.npy import is_npy, npy_shard, raw_shard, read_npy_header
 from lowdim.sources.remote import RemotePath, find_files, is_url
 from lowdim.sources.shard import Shard, check_dtype
 from lowdim.sources.source import Source
 from lowdim.sources.stream import ONE_PASS_ONLY, Stream, is_one_shot
 
-_NO_OPTIONS = Options()
 _HEADERS_AT_ONCE = 8  # of remote files, where each request is mostly a wait
 
 
@@ -97,7 +97,7 @@ def _listed(names: Any) -> list[str] | None:
 
 
 def _shards(
-    what: Any, name: str, options: Options = _NO_OPTIONS, storage_options: Any = None
+    what: Any, name: str, options: Options = NO_OPTIONS, storage_options: Any = None
 ) -> list[Shard]:
     parts = [(what, name)]
     if isinstance(what, list | tuple) and what and all(map(_is_shard, what)):
@@ -108,7 +108,7 @@ def _shards(
             shards += _file_shards(_paths(part, storage_options), options)
         elif isinstance(part, Source):
             raise TypeError(f"{name} is already a Source; scan its files or arrays instead")
-        elif options is not _NO_OPTIONS and (given := options.given()):
+        elif given := options.given():
             raise ValueError(f"options such as {given[0]} are for files; {name} is not one")
         else:
             shards.append((dask_shard if is_dask(part) else object_shard)(part, name))
@@ -220,18 +220,19 @@ def _file_shards(paths: list[Path], options: Options) -> list[Shard]:
 
 def _file_shard(path: Path, options: Options) -> Shard:
     dtype, shape, order, offset = options[:4]
-    reader = reader_for(path, is_raw=dtype is not None and shape is not None)
-    if path.is_dir() and not (reader and reader.module == "zarr"):
+    is_file = path.is_file()
+    if not is_file and not path.is_dir():
+        raise ValueError(f"{path} is not a regular file")
+    reader = reader_for(path, is_raw=dtype is not None and shape is not None, is_file=is_file)
+    if not is_file and not (reader and reader.module == "zarr"):
         example = path / f"*{path.suffix or '.npy'}"
         raise IsADirectoryError(f"{path} is a folder; name its files, as in '{example}'")
-    if not path.is_dir() and not path.is_file():
-        raise ValueError(f"{path} is not a regular file")
     takes = ["dtype", *reader.options] if reader else ["dtype", "shape", "order", "offset"]
     if refused := [option for option in options.given() if option not in takes]:
         raise ValueError(f"{refused[0]} is for other formats than that of {path}; drop it")
     if reader:
         shard = reader.open(path, options)
-    elif _is_npy(path, offset):
+    elif is_npy(path, offset):
         shard = npy_shard(path, shape)
     elif dtype is None or shape is None:
         raise ValueError(
@@ -245,9 +246,3 @@ def _file_shard(path: Path, options: Options) -> Shard:
     if offset or order != "C" or (dtype is not None and np.dtype(dtype) != shard.dtype):
         raise ValueError(f"{path} states its own layout ({shard.dtype}); drop dtype, order, offset")
     return shard
-
-
-def _is_npy(path: Path, offset: int) -> bool:
-    with path.open("rb") as file:
-        has_magic = file.read(6) == np.lib.format.MAGIC_PREFIX
-    return path.suffix.lower() == ".npy" or (has_magic and not offset)

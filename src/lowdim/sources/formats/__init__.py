@@ -53,6 +53,8 @@ class Options(NamedTuple):
 
     def given(self) -> list[str]:
         """Those that were set, apart from `columns`, which every input takes."""
+        if self is NO_OPTIONS:
+            return []
         return [
             name
             for name, default in self._field_defaults.items()
@@ -60,6 +62,9 @@ class Options(NamedTuple):
             and (value := getattr(self, name)) is not None
             and (default is None or value != default)
         ]
+
+
+NO_OPTIONS = Options()
 
 
 class UnknownLabels(ValueError):
@@ -106,12 +111,12 @@ READERS = [
 ]
 
 
-def reader_for(path: Path, is_raw: bool) -> Reader | None:
+def reader_for(path: Path, is_raw: bool, is_file: bool) -> Reader | None:
     """The reader that the path's ending names. A stated layout makes any file but `.npz` raw."""
-    if path.is_dir() and any((path / n).exists() for n in ("zarr.json", ".zarray", ".zgroup")):
+    if not is_file and any((path / n).exists() for n in ("zarr.json", ".zarray", ".zgroup")):
         return _ZARR
-    readers = READERS[:1] if is_raw else READERS
-    return next((r for r in readers if path.name.lower().endswith(r.endings)), None)
+    readers, name = READERS[:1] if is_raw else READERS, path.name.lower()
+    return next((r for r in readers if name.endswith(r.endings)), None)
 
 
 def choose_key(path: Path, key: str | None, matrices: list[str], others: Sequence[str] = ()) -> str:
