@@ -136,6 +136,23 @@ def test_columns_too_many_for_the_budget_are_unpacked(save):
         assert_array_equal(rows_of(source, start=5), wide[5:])
 
 
+@pytest.mark.parametrize(("memory", "streams"), [("96MiB", True), ("16MiB", False)])
+@pytest.mark.parametrize("group_rows", [None, 25_000])
+def test_long_pages_are_streamed_if_the_job_leaves_room(tmp_path, memory, streams, group_rows):
+    long = sample(52_000, 60, "f4")
+    table = pa.table({f"c{j}": column for j, column in enumerate(long.T)})
+    pq.write_table(table, tmp_path / "x.parquet", group_rows, compression="none")
+    source = lowdim.scan(tmp_path / "x.parquet")
+    copy = source.shards[0]._unpacked
+    with lowdim.config(memory=memory, threads=2):
+        assert source.room_wanted()
+        assert_array_equal(source.select([7, *range(60)]).read(3, 900)[:, 1:], long[3:903])
+        assert copy.is_empty
+        found = lowdim.StreamingCovariance().fit(source).covariance_
+    assert copy.is_empty == streams
+    assert_allclose(found, np.cov(long.T, dtype=float), rtol=1e-5, atol=1e-6 * found.max())
+
+
 @pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
 def test_frames_are_matched_by_name_and_come_back_as_frames(library):
     frame = library.DataFrame(dict(zip(NAMES, X.T, strict=True)) | {"id": IDS})

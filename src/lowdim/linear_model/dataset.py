@@ -226,6 +226,10 @@ class _SideBySide(Source):
     def row_bytes(self, sparse: bool = False) -> int:
         return self._X.row_bytes() + self._y.row_bytes() + 8 * self.shape[1]
 
+    def room_wanted(self) -> int:
+        """Such a reader gives short blocks, for each of which a file of targets would be opened."""
+        return self._X.room_wanted() if self._y.in_memory else 0
+
     def blocks(
         self,
         block_rows: int,
@@ -233,10 +237,11 @@ class _SideBySide(Source):
         stop: int | None = None,
         every: int | None = None,
         sparse: bool = False,
+        roomy: bool = False,
     ) -> Iterator[tuple[int, Array]]:
         p, order = self._X.shape[1], "F" if self._X.by_columns else "C"
         buffer = np.empty((min(block_rows, len(self)), self.shape[1]), order=order)  # type: ignore[call-overload]
-        for first, rows in self._X.blocks(block_rows, start, stop, every):
+        for first, rows in self._X.blocks(block_rows, start, stop, every, roomy=roomy):
             block = buffer[: len(rows)]
             block[:, :p] = rows
             block[:, p:] = self._y.read(first, len(rows))

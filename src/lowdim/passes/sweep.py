@@ -39,6 +39,7 @@ _COLUMN_READ_BYTES = 2**17
 # A stretch takes some seconds, and far longer than making and merging its result.
 _STRETCH_BYTES, _STRETCH_WORK, _WORK_A_RESULT_BYTE = 2**30, 2e11, 1000
 FEWEST_ROWS = 48
+_LEAST_BLOCK_ROOM = 4 * _READ_BYTES  # that a reader given more memory must leave
 _SLACK = 2**20  # for each thread's stack and small allocations
 _TRIM = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
@@ -60,6 +61,7 @@ class Plan(NamedTuple):
     sparse: bool = False
     stretches: int = 1  # how many a fold would best be cut into
     rounds: int = 1  # of a fold on this machine
+    roomy: bool = False  # whether each reader has the room that its source wants
 
 
 def require_memory(needed: int, job: str, remedy: str = "") -> None:
@@ -92,6 +94,10 @@ def plan_sweep(source: Source, cost: Cost, job: str, remedy: str = "") -> Plan:
 
     current = settings()
     available = current.memory - cost.shared_bytes
+    room = source.room_wanted() if row_work < _DECODE_WORK * width else 0
+    roomy = 0 < room <= available - smallest_lane - cost.lane_bytes - _LEAST_BLOCK_ROOM
+    if roomy:
+        lane_bytes, smallest_lane = lane_bytes + room, smallest_lane + room
     lanes = max(min(int(rows * row_work / _THREAD_WORK), available // smallest_lane, rows), 1)
     if lanes > 1:
         lanes = min(lanes, current.thread_count())
@@ -109,7 +115,7 @@ def plan_sweep(source: Source, cost: Cost, job: str, remedy: str = "") -> Plan:
 
     block_rows = int(_BLOCK_WORK / row_work)
     if row_bytes:
-        if any(shard.column_major for shard in source.shards):
+        if not roomy and any(shard.column_major for shard in source.shards):
             ideal = _COLUMN_READ_BYTES // source.dtype.itemsize
         else:
             ideal = _READ_BYTES // (source.dtype.itemsize * width)
@@ -121,7 +127,8 @@ def plan_sweep(source: Source, cost: Cost, job: str, remedy: str = "") -> Plan:
         block_rows = min(block_rows, (available // lanes - lane_bytes) // row_bytes)
     if block_rows > 240:
         block_rows -= block_rows % 240  # whole tiles
-    return Plan(lanes, max(min(block_rows, -(-rows // lanes)), 1), cost.sparse, stretches, rounds)
+    block_rows = max(min(block_rows, -(-rows // lanes)), 1)
+    return Plan(lanes, block_rows, cost.sparse, stretches, rounds, roomy)
 
 
 def plan_one_lane(source: Source, block_rows: int) -> Plan:
@@ -236,7 +243,8 @@ def _run_here(
 ) -> list[T]:
     def blocks(index: int, failed: threading.Event) -> Blocks:
         start, stop = edges[index : index + 2]
-        for first, rows in source.blocks(plan.block_rows, start, stop, sparse=plan.sparse):
+        stretch = source.blocks(plan.block_rows, start, stop, sparse=plan.sparse, roomy=plan.roomy)
+        for first, rows in stretch:
             if failed.is_set():
                 raise Cancelled
             yield first, rows

@@ -26,6 +26,10 @@ class Unpacked:
     def __reduce__(self) -> tuple[Any, ...]:
         return Unpacked, (self._path,)
 
+    @property
+    def is_empty(self) -> bool:
+        return self._path is None
+
     def path(self, fill: Fill) -> Path:
         """`fill` writes the content, and yields wherever it may be stopped."""
         with self._lock:

@@ -20,6 +20,7 @@ class Spans:
 
     starts: range
     length: int
+    roomy: bool = False  # whether the reader may take its shard's `room_wanted`
 
     def __post_init__(self) -> None:
         self.length = min(self.length, self.starts.stop - self.starts.start)
@@ -60,6 +61,10 @@ class Shard(abc.ABC):
     def most_readers(self) -> int:
         """How many threads can read stretches of it, each at no more than its share of the cost."""
         return self.shape[0]
+
+    def room_wanted(self, columns: Columns) -> int:
+        """The memory beyond `reader_bytes` with which a reader would need no temporary copy."""
+        return 0
 
     def labels(self) -> Iterator[Any]:
         """Yield the label columns of all rows, in order, as Arrow record batches."""
@@ -108,13 +113,18 @@ class SparseRowsShard(Shard):
         return (rows.toarray() for rows in self.sparse_blocks(spans, columns))
 
     def row_bytes(self, columns: Columns) -> int:
-        kept = range(self.shape[1])[columns] if isinstance(columns, slice) else columns
-        return 2 * len(kept) * self.dtype.itemsize + self.sparse_row_bytes()
+        return (
+            2 * kept_width(self.shape[1], columns) * self.dtype.itemsize + self.sparse_row_bytes()
+        )
 
 
 def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """float32 where it holds every value of `dtype` exactly, and otherwise float64."""
     return np.dtype(np.float32 if dtype.itemsize <= 2 or dtype.char == "f" else np.float64)
+
+
+def kept_width(width: int, columns: Columns) -> int:
+    return len(range(width)[columns] if isinstance(columns, slice) else columns)
 
 
 def copied_width(columns: Columns) -> int:

@@ -171,6 +171,10 @@ class Source:
             for shard in self.shards
         )
 
+    def room_wanted(self) -> int:
+        """The further memory with which one reader would need no temporary copy of a file."""
+        return max(shard.room_wanted(self._columns) for shard in self.shards)
+
     def blocks(
         self,
         block_rows: int,
@@ -178,12 +182,13 @@ class Source:
         stop: int | None = None,
         every: int | None = None,
         sparse: bool = False,
+        roomy: bool = False,
     ) -> Iterator[tuple[int, Array]]:
         """Yield `(first_row, rows)` for blocks of at most `block_rows`, from `start` to `stop`.
 
         A block is valid until the next one, and must not be changed. With `every`, blocks start
         that many rows apart, which gives a sample. With `sparse`, a source that `is_sparse` gives
-        CSR arrays.
+        CSR arrays. With `roomy`, the reader may take the `room_wanted`.
         """
         stop = len(self) if stop is None else stop
         step = every or block_rows
@@ -194,7 +199,7 @@ class Source:
                 low += (start - low) % every
             if low >= high:
                 continue
-            spans = Spans(range(low - base, high - base, step), block_rows)
+            spans = Spans(range(low - base, high - base, step), block_rows, roomy)
             read = shard.sparse_blocks if sparse else shard.blocks
             for rows, span in zip(read(spans, self._columns), spans, strict=True):
                 self._refuse_missing(rows, base + span.start, 0)

@@ -12,12 +12,14 @@ import pyarrow.parquet as pq
 
 from lowdim._config import settings
 from lowdim.sources.formats import Options
-from lowdim.sources.formats.pieces import piece_bytes
+from lowdim.sources.formats.pieces import ahead, allowance, piece_bytes
 from lowdim.sources.formats.tables import Batches, TableShard
-from lowdim.sources.shard import Shard
+from lowdim.sources.shard import Columns, Shard
 
 _BUFFER = 2**16
 _BATCH_ROWS = 2**16
+_PAGE_ROWS = 20_000  # where Arrow's and Java's writers end a page, however few bytes it has
+_THREAD_BYTES = 2**23  # that Arrow's allocator keeps for each thread, as measured
 
 
 class ParquetShard(TableShard):
@@ -67,24 +69,57 @@ class ParquetShard(TableShard):
         rows = self._batch_rows(len(fields))
         if self._is_list and fields == self._fields:
             rows = self._batch_rows(4 * self.shape[1])  # each value has two levels beside it
-        threads = self._shares_columns()
-        with self._reader() as reader:
-            yield lambda group: reader.iter_batches(rows, [group], leaves, use_threads=threads)
+        threads = self._shares_columns() or (_may_use_threads() and self._is_bulky(self.shape[1]))
+        is_alone = self._is_bulky(len(fields))
+
+        def batches(group: int) -> Batches:
+            current.close()
+            found = reader.iter_batches(rows, [group], leaves, use_threads=threads)
+            return current.enter_context(contextlib.closing(ahead(found))) if is_alone else found
+
+        try:
+            with self._reader() as reader, contextlib.ExitStack() as current:
+                yield batches
+        finally:
+            if is_alone:  # the next step may need the room
+                pa.default_memory_pool().release_unused()
+
+    def _is_bulky(self, width: int) -> bool:
+        """Whether a reader of so many columns leaves little room for others beside it."""
+        return not self._is_list and self._decoding_bytes(width) > self._limit()
 
     def _shares_columns(self) -> bool:
         """Whether Arrow's threads decode the columns, for lack of a row group for each of ours."""
-        threads = settings().thread_count()
-        return not self._is_list and len(self._starts) - 1 < threads and pa.cpu_count() <= threads
+        has_few_groups = len(self._starts) - 1 < settings().thread_count()
+        return not self._is_list and has_few_groups and _may_use_threads()
 
     def most_readers(self) -> int:
         # One that starts within a row group must decode the rows before.
         return len(self._starts) - 1 if self._shares_columns() else super().most_readers()
+
+    def room_wanted(self, columns: Columns) -> int:
+        width = self._width_decoded(columns)
+        if not self._is_bulky(width):
+            return 0
+        # Nothing is left over to absorb pages that outgrow the first, as after a run of nulls.
+        growth = max(3 * 8 * min(self._group_rows, _PAGE_ROWS) - self._column_bytes, 0)
+        heaps = _THREAD_BYTES * (1 + pa.cpu_count() * _may_use_threads())
+        return self._decoding_bytes(width) + width * growth + heaps - self._limit()
+
+    def _is_short_head(self, rows: int) -> bool:
+        return 16 * rows <= self.shape[0] and rows <= self._batch_rows(self.shape[1])
 
     def _decoding_bytes(self, width: int) -> int:
         if self._is_list:
             return self._column_bytes + 4 * max(piece_bytes(), 8 * self.shape[1])
         rows = min(self._batch_rows(width), self._group_rows)
         return width * (self._column_bytes + 5 * rows * self.dtype.itemsize)
+
+
+def _may_use_threads() -> bool:
+    """Arrow has one pool for the process, whose size is not ours to change."""
+    count = pa.cpu_count()
+    return count <= settings().thread_count() and (count - 1) * _THREAD_BYTES <= allowance()
 
 
 def _reader_bytes(file: Any, chunk: Any) -> int:

@@ -2,9 +2,11 @@
 
 import abc
 import contextlib
+import contextvars
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 import numpy as np
 
@@ -12,8 +14,9 @@ from lowdim._config import settings
 from lowdim.sources.files import FileShard, Layout, StoredShard
 from lowdim.sources.formats import blaming
 from lowdim.sources.scratch import Unpacked
-from lowdim.sources.shard import Array, Columns, Spans
+from lowdim.sources.shard import Array, Columns, Spans, kept_width
 
+T = TypeVar("T")
 PieceAt = Callable[[int], tuple[int, Array]]  # a row -> the first row of its piece, and the piece
 Tile = tuple[int, int, Array]  # its first row, its first column, and its values
 _NOTHING = np.empty(0)
@@ -27,6 +30,23 @@ def piece_bytes() -> int:
 def allowance() -> int:
     """The most that one reader should hold, where there is another way."""
     return settings().memory // 3
+
+
+def ahead(items: Generator[T, None, None]) -> Generator[T, None, None]:
+    """The same items. If threads are allowed, another makes the next while the caller uses one."""
+    if settings().thread_count() == 1:
+        yield from items
+        return
+    context = contextvars.copy_context()
+
+    def following() -> T | None:
+        return context.run(next, items, None)
+
+    with contextlib.closing(items), ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(following)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(following)
+            yield item
 
 
 class Cursor:
@@ -99,7 +119,7 @@ class DecodedShard(LibraryShard):
         """The fewest columns that can be decoded without the others."""
 
     def _width_decoded(self, columns: Columns) -> int:
-        return len(range(self.shape[1])[columns] if isinstance(columns, slice) else columns)
+        return kept_width(self.shape[1], columns)
 
     def _limit(self) -> int:
         return max(allowance(), self._decoding_bytes(self._narrowest()))
@@ -109,7 +129,7 @@ class DecodedShard(LibraryShard):
         return min(self._decoding_bytes(self.shape[1]), self._limit())
 
     def row_bytes(self, columns: Columns) -> int:
-        kept = len(range(self.shape[1])[columns] if isinstance(columns, slice) else columns)
+        kept = kept_width(self.shape[1], columns)
         whole = 0 if self._tiles_are_tall or self._is_direct(columns) else self.shape[1]
         return (2 * kept + whole) * self.dtype.itemsize
 
@@ -117,11 +137,18 @@ class DecodedShard(LibraryShard):
         return self._decoding_bytes(self._width_decoded(columns)) <= self._limit()
 
     def blocks(self, spans: Spans, columns: Columns) -> Iterator[Array]:
-        if self._is_direct(columns):
+        stop, has_no_copy = spans.starts.stop, self._unpacked.is_empty
+        if self._is_direct(columns) or (has_no_copy and spans.roomy and self.room_wanted(columns)):
             with self._reading(), self._pieces(columns) as piece_at:
                 cursor = Cursor(piece_at)
                 for span in spans:
                     yield cursor.take(span.start, span.stop)
+        elif has_no_copy and self._is_short_head(stop):
+            head = np.empty((stop, self.shape[1]), self.dtype, "F")
+            for top, left, tile in self._tiles(stop):
+                head[top : top + len(tile), left : left + tile.shape[1]] = tile[: stop - top]
+            for span in spans:
+                yield head[span.start : span.stop, columns]
         else:
             self._check_unchanged()
             layout = Layout(self.shape, self.dtype, self._tiles_are_tall, 0)
@@ -129,24 +156,34 @@ class DecodedShard(LibraryShard):
             yield from copy.blocks(spans, columns)
             self._check_unchanged()
 
-    def _tiles(self) -> Iterator[Tile]:
-        (n, p), width = self.shape, self._narrowest()
+    def _is_short_head(self, rows: int) -> bool:
+        """Whether the first rows, as for a sample, are too few to unpack the rest for."""
+        return False
+
+    def _tiles(self, rows: int) -> Generator[Tile, None, None]:
+        """Those that hold the first `rows`."""
+        p, width = self.shape[1], self._narrowest()
         while 2 * width < p and self._decoding_bytes(2 * width) <= allowance() // 2:
             width *= 2
         for left in range(0, p, width):
             with self._reading(), self._pieces(slice(left, min(left + width, p))) as piece_at:
                 row = 0
-                while row < n:
+                while row < rows:
                     row, piece = piece_at(row)
                     yield row, left, piece
                     row += len(piece)
 
     def _unpack(self, file: IO[bytes]) -> Generator[None, None, None]:
-        for top, left, tile in self._tiles():
-            length = self.shape[1]
-            if self._tiles_are_tall:
-                top, left, tile, length = left, top, tile.T, self.shape[0]
-            for i, line in enumerate(tile, top):
-                file.seek((i * length + left) * self.dtype.itemsize)
-                file.write(np.ascontiguousarray(line, self.dtype).data)
-            yield
+        with contextlib.closing(ahead(self._tiles(self.shape[0]))) as tiles:
+            for tile in tiles:
+                self._write_tile(file, *tile)
+                del tile  # the budget has room for two, and the next is under way
+                yield
+
+    def _write_tile(self, file: IO[bytes], top: int, left: int, values: Array) -> None:
+        length = self.shape[1]
+        if self._tiles_are_tall:
+            top, left, values, length = left, top, values.T, self.shape[0]
+        for i, line in enumerate(values, top):
+            file.seek((i * length + left) * self.dtype.itemsize)
+            file.write(np.ascontiguousarray(line, self.dtype).data)
