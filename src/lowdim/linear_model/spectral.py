@@ -8,12 +8,13 @@ import numpy as np
 from lowdim._config import settings
 from lowdim.linear_model.base import LinearModel
 from lowdim.linear_model.dataset import Dataset
-from lowdim.linear_model.decomposition import Decomposition, TallDecomposition
+from lowdim.linear_model.decomposition import Decomposition
 from lowdim.linear_model.folds import Folds, choose, summarise
 from lowdim.linear_model.holdout import holdout_errors, split_weights
 from lowdim.linear_model.least_squares import solve_ridge, solve_wide_ridge
 from lowdim.linear_model.params import check, checked_vector, is_count
 from lowdim.linear_model.tall import Statistics
+from lowdim.linear_model.tall_decomposition import TallDecomposition
 from lowdim.linear_model.tall_or_wide import Results
 from lowdim.linear_model.wide_decomposition import WideDecomposition
 from lowdim.linear_model.wide_rows import WideRows
