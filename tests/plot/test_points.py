@@ -122,3 +122,26 @@ def test_missing_genotypes_are_drawn_as_the_model_fills_them(ax, tmp_path):
     drawn = plot.scores(pca, path, ax=ax).collections[0].get_offsets()
     assert_allclose(drawn, pca.transform(calls), atol=1e-5)
     assert_allclose(plot.reconstruction(pca, path, ax=ax).lines[0].get_ydata(), calls[0])
+
+
+@pytest.mark.parametrize(
+    ("color", "names"),
+    [
+        (["10", "9", "1"] * 20, ["1", "9", "10"]),
+        (pd.Categorical(["high", "low"] * 30, ["low", "high"]), ["low", "high"]),
+    ],
+)
+def test_groups_come_in_their_own_order(ax, color, names):
+    plot.scores(X, color=color, ax=ax)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == names
+
+
+DAYS = pd.date_range("1970-01-02", periods=60)
+
+
+@pytest.mark.parametrize(
+    "color", [DAYS, DAYS.tz_localize("UTC"), DAYS.date, np.arange(1, 61).astype(object)]
+)
+def test_dates_and_numbers_held_as_objects_go_on_a_scale(ax, color):
+    plot.scores(X, color=color, ax=ax)
+    assert ax.figure.axes[-1].get_ylim() == (1, 60)

@@ -1,10 +1,14 @@
 """What a value for each row looks like: a colour for each group, or a scale for numbers."""
 
+import contextlib
+import datetime
+import numbers
 from typing import Any
 
 import numpy as np
 
 from lowdim.plot._axes import PLAIN, Axes, label, legend, matplotlib
+from lowdim.sources.scan import natural_order
 from lowdim.sources.shard import Array
 
 _MOST_GROUPS = 20
@@ -12,7 +16,7 @@ _GREY = 0.75, 0.75, 0.75
 
 
 class Colouring:
-    """Text, booleans and a few whole numbers are groups. Other numbers go on a scale.
+    """Text, booleans and a few whole numbers are groups. Other numbers and dates go on a scale.
 
     Past 20 groups, the smallest share one grey. On a scale, NaN is grey.
     """
@@ -23,16 +27,17 @@ class Colouring:
         values = np.asarray(color)
         if values.shape not in [(n,), (n, 1)]:
             raise ValueError(f"color must have a value for each of {n:,} rows, not {values.shape}")
-        self._values = values = values.ravel()
+        values, self._are_dates = _typed(values.ravel())
+        self._values = values
         self._names: list[Any] = []
-        if values.dtype.kind in "fiu" and not _are_codes(values):
+        if self._are_dates or (values.dtype.kind in "fiu" and not _are_codes(values)):
             finite = values[np.isfinite(values)]
             limits = (finite.min(), finite.max()) if finite.size else (0, 1)
             self._scale = matplotlib("cm").ScalarMappable(matplotlib("colors").Normalize(*limits))
         else:
-            self._group(values)
+            self._group(values, getattr(getattr(color, "dtype", None), "categories", ()))
 
-    def _group(self, values: Array) -> None:
+    def _group(self, values: Array, categories: Any) -> None:
         names, codes, counts = np.unique(
             values.astype(str) if values.dtype == object else values,
             return_inverse=True,
@@ -40,6 +45,10 @@ class Colouring:
         )
         crowded = len(names) > _MOST_GROUPS
         kept = np.sort(np.argsort(-counts, kind="stable")[: _MOST_GROUPS - crowded])
+        if names.dtype.kind == "U":
+            ranks = {str(category): rank for rank, category in enumerate(categories)}
+            places = {j: (ranks.get(names[j], len(ranks)), natural_order(names[j])) for j in kept}
+            kept = np.array(sorted(places, key=places.__getitem__))
         pairs = np.array(matplotlib("cm").tab20.colors)
         palette = np.vstack([pairs[::2], pairs[1::2]])  # the strong shades first
         if crowded:
@@ -70,13 +79,30 @@ class Colouring:
 
     def explain(self, ax: Axes) -> None:
         if not self._names:
-            ax.figure.colorbar(self._scale, ax=ax).set_label(self._title, **PLAIN)
+            bar = ax.figure.colorbar(self._scale, ax=ax)
+            bar.set_label(self._title, **PLAIN)
+            if self._are_dates:
+                bar.locator = matplotlib("dates").AutoDateLocator()
+                bar.formatter = matplotlib("dates").ConciseDateFormatter(bar.locator)
             return
         line = matplotlib("lines").Line2D
         dots = [line([], [], marker="o", linestyle="", color=colour) for colour in self._keys]
         box = legend(ax, dots, self._names, beside=True)
         box.set_title(self._title)
         box.get_title().set(**PLAIN)
+
+
+def _typed(values: Array) -> tuple[Array, bool]:
+    """With objects that are numbers as numbers, and dates as Matplotlib's days, if so."""
+    known = (value for value in values if value is not None)
+    first = next(known, None) if values.dtype == object else None
+    with contextlib.suppress(TypeError, ValueError, AttributeError):  # of mixed objects: groups
+        if values.dtype.kind == "M" or isinstance(first, datetime.date):
+            return matplotlib("dates").date2num(values), True
+        if isinstance(first, numbers.Number) and not isinstance(first, bool):
+            floats = values.astype(np.float64)
+            return (values if _are_codes(floats[~np.isnan(floats)]) else floats), False
+    return values, False
 
 
 def _are_codes(values: Array) -> bool:
