@@ -5,6 +5,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 import scipy.sparse
 import zarr
 from hypothesis import given
@@ -62,6 +63,57 @@ def test_a_band_of_chunks_beyond_the_budget_is_unpacked(tmp_path, save, chunks):
     with lowdim.config(memory=12_000):
         assert source.shards[0].reader_bytes <= 4000
         assert_reads(source, matrix)
+
+
+def save_tensors(folder, arrays, chunks=None):
+    safetensors.numpy.save_file(arrays, folder / "x.safetensors")
+    return folder / "x.safetensors"
+
+
+@pytest.mark.parametrize("save", [save_hdf5, save_zarr, save_tensors])
+@pytest.mark.parametrize("chunks", [None, (70, 2, 3)])
+def test_a_stack_of_images(tmp_path, save, chunks):
+    path = save(tmp_path, {"images": X.reshape(-1, 3, 4)}, chunks)
+    assert_reads(lowdim.scan(path, shape=(-1, 12)), X)
+    for shape in None, (-1, 4), (299, 12):
+        with pytest.raises(ValueError, match=r"shape=\(-1, 12\) makes a row"):
+            lowdim.scan(path, shape=shape)
+
+
+@pytest.mark.parametrize("save", [save_hdf5, save_zarr, save_tensors])
+def test_labels_do_not_pass_for_the_images_beside_them(tmp_path, save):
+    path = save(tmp_path, {"images": X.reshape(-1, 3, 4), "labels": X[:, :2].copy()})
+    with pytest.raises(ValueError, match=r"pick one of \['images', 'labels'\]"):
+        lowdim.scan(path)
+
+
+def test_values_packed_as_xarray_and_netcdf_pack_them(tmp_path):
+    stored = np.array([[2, -99], [4, 6], [-98, 0]], "i2")
+    packing = {"scale_factor": 0.5, "add_offset": 1e9, "missing_value": -98}
+    meant = np.array([[1, np.nan], [2, 3], [np.nan, 0]])
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file["x"] = stored
+        file["x"].attrs.update({k: [v] for k, v in (packing | {"_FillValue": -99}).items()})
+    marked = packing | {"_ARRAY_DIMENSIONS": ["a", "b"]}
+    zarr.create_array(
+        tmp_path / "2.zarr", data=stored, zarr_format=2, fill_value=-99, attributes=marked
+    )
+    for name in "x.h5", "2.zarr":
+        assert_reads(lowdim.scan(tmp_path / name), meant + 1e9)
+    floats = np.nan_to_num(meant, nan=-9999).astype("f4")
+    zarr.create_array(tmp_path / "3.zarr", data=floats, attributes={"_FillValue": "AAAAAICHw8A="})
+    assert_reads(lowdim.scan(tmp_path / "3.zarr"), meant)
+
+
+def test_hdf5_that_needs_another_library_says_which(tmp_path):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file.create_dataset("x", (4, 4), "f4", compression=32015, allow_unknown_filter=True)
+    with pytest.raises(ValueError, match=r"filter 32015.*hdf5plugin"):
+        lowdim.scan(tmp_path / "x.h5")
+    with h5py.File(save_hdf5(tmp_path, {"t/block0_values": X, "t/block1_values": X}), "a") as file:
+        file["t"].attrs["pandas_type"] = "frame"
+    with pytest.raises(ValueError, match="read_hdf"):
+        lowdim.scan(tmp_path / "x.h5")
 
 
 @pytest.mark.parametrize("dtype", ["f2", ">f8", "i1", "?"])

@@ -3,12 +3,13 @@
 import contextlib
 import importlib
 import itertools
+import math
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 from lowdim.sources.extras import require
-from lowdim.sources.shard import Shard
+from lowdim.sources.shard import Shard, check_matrix
 
 
 class ScanOptions(TypedDict, total=False):
@@ -97,14 +98,15 @@ class Reader(NamedTuple):
 
 _TEXT = tuple(kind + packing for kind in (".csv", ".tsv", ".txt") for packing in ("", ".gz"))
 _TEXT_OPTIONS = Options._fields[Options._fields.index("labels") :]
-_ZARR = Reader("zarr", (".zarr",), ["key", "labels"], "zarr", ["zarr"])
+_TREE_OPTIONS = "key", "labels", "shape"
+_ZARR = Reader("zarr", (".zarr",), _TREE_OPTIONS, "zarr", ["zarr"])
 READERS = [
     Reader("npz", (".npz",), ["key", "shape"]),
     Reader("text", _TEXT, _TEXT_OPTIONS, "csv", ["duckdb", "pyarrow"]),
     Reader("parquet", (".parquet", ".pq"), ["key", "labels"], "parquet", ["pyarrow"]),
     Reader("arrow", (".arrow", ".feather", ".ipc"), ["key", "labels"], "arrow", ["pyarrow"]),
-    Reader("hdf5", (".h5", ".hdf5", ".hdf", ".h5ad"), ["key", "labels"], "hdf5", ["h5py"]),
-    Reader("safetensors", (".safetensors",), ["key"]),
+    Reader("hdf5", (".h5", ".hdf5", ".hdf", ".h5ad"), _TREE_OPTIONS, "hdf5", ["h5py"]),
+    Reader("safetensors", (".safetensors",), ["key", "shape"]),
     Reader("vecs", (".fvecs", ".bvecs", ".ivecs")),
     Reader("plink", (".bed",), ["labels"]),
     _ZARR,
@@ -131,6 +133,33 @@ def choose_key(path: Path, key: str | None, matrices: list[str], others: Sequenc
     if key not in matrices and key not in others:
         raise ValueError(f"{path} has no matrix {key!r}; it holds {listed}")
     return key
+
+
+def choose_array(path: Path, key: str | None, shapes: dict[str, tuple[int, ...]]) -> str:
+    """As `choose_key`. A stack of images counts too, unless a matrix has other rows than it has.
+
+    Otherwise the labels beside the images would pass for the data.
+    """
+    heights = {shape[0] for shape in shapes.values() if len(shape) == 2}
+    matrices = [
+        name
+        for name, shape in shapes.items()
+        if len(shape) == 2 or (len(shape) > 2 and (shape[0] in heights or not heights))
+    ]
+    return choose_key(path, key, matrices, list(shapes))
+
+
+def flat_shape(
+    stored: tuple[int, ...], asked: tuple[int, int] | None, name: str
+) -> tuple[int, ...]:
+    """The matrix that an array is read as. Only `shape=` makes one of more or fewer axes."""
+    flat = *stored[:1], math.prod(stored[1:])
+    remedy = f"shape=(-1, {flat[-1]}) makes a row of each entry along its first axis."
+    if asked is None or not stored:
+        check_matrix(stored, name, remedy * bool(stored))
+    elif asked not in (flat, (-1, flat[1])):
+        raise ValueError(f"{name} has shape {stored}, and cannot be read as {asked}; {remedy}")
+    return flat
 
 
 @contextlib.contextmanager

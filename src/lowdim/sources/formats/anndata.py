@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lowdim.sources.formats import Options, blaming, check_labels, choose_key
+from lowdim.sources.formats import Options, blaming, check_labels, choose_array, flat_shape
 from lowdim.sources.formats.chunked import ChunkedShard, Tree
 from lowdim.sources.formats.stored_sparse import PARTS, StoredSparseShard
 from lowdim.sources.shard import Shard
@@ -27,10 +27,8 @@ def open_matrix(tree: Tree, options: Options) -> Shard:
         elif key is None and is_annotated and "X" in root:
             key = "X"
         elif key is None or _is_array(root) or key not in root or not _is_data(root[key]):
-            key = choose_key(
-                Path(tree.name), key, [] if _is_array(root) else list(_matrices(tree, root))
-            )
-        shard = _shard(tree, key, root[key] if key else root)
+            key = _choose(tree, root, key)
+        shard = _shard(tree, key, root[key] if key else root, options.shape)
         if is_annotated:
             _annotate(shard, tree, root, key, options.labels or [])
         if not shard.label_names:
@@ -55,28 +53,46 @@ def _text(value: Any) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def _matrices(tree: Tree, group: Any, prefix: str = "") -> Iterator[str]:
+def _choose(tree: Tree, root: Any, key: str | None) -> str:
+    shapes = {} if _is_array(root) else dict(_shapes(tree, root))
+    try:
+        return choose_array(Path(tree.name), key, shapes)
+    except ValueError:
+        if key is None and any("pandas_type" in node.attrs for _, node in tree.children(root)):
+            raise ValueError(
+                f"{tree.name} holds pandas tables in pandas' own layout. Pass "
+                "pandas.read_hdf(path), or save that as Parquet."
+            ) from None
+        raise
+
+
+def _shapes(tree: Tree, group: Any, prefix: str = "") -> Iterator[tuple[str, tuple[int, ...]]]:
+    """Of every array of numbers below `group`."""
     for name, node in sorted(tree.children(group), key=lambda child: child[0]):
         if _is_array(node):
-            if len(node.shape or ()) == 2 and node.dtype.kind in "fiub":
-                yield prefix + name
+            if node.dtype.kind in "fiub":
+                yield prefix + name, node.shape or ()
         elif _sparse_layout(node):
-            yield prefix + name
+            yield prefix + name, tuple(node.attrs["shape"])
         elif prefix.count("/") < _DEEPEST:
-            yield from _matrices(tree, node, f"{prefix}{name}/")
+            yield from _shapes(tree, node, f"{prefix}{name}/")
 
 
-def _shard(tree: Tree, key: str, node: Any) -> Shard:
+def _shard(tree: Tree, key: str, node: Any, shape: tuple[int, int] | None) -> Shard:
+    name = f"{tree.name}[{key}]" if key else tree.name
+    stored = (node.shape or ()) if _is_array(node) else node.attrs["shape"]
+    flat_shape(tuple(map(int, stored)), shape, name)
     if _is_array(node):
         chunked = ChunkedShard(tree, key, node)
-        return tree.plain_shard(node, chunked.name) or chunked
-    name = f"{tree.name}[{key}]"
+        return (not chunked.packing and tree.plain_shard(node, chunked)) or chunked
     if _sparse_layout(node) != "csr":
         raise ValueError(
             f"{name} is a CSC matrix, which cannot be read by rows. Save its .tocsr(), or load it "
             "with anndata and pass the matrix."
         )
-    vectors = [ChunkedShard(tree, f"{key}/{p}".lstrip("/"), node[p], is_vector=True) for p in PARTS]
+    if any(len(node[part].shape or ()) != 1 for part in PARTS):
+        raise ValueError(f"{name} is a malformed sparse matrix: its parts must be 1-D")
+    vectors = [ChunkedShard(tree, f"{key}/{p}".lstrip("/"), node[p]) for p in PARTS]
     shard = StoredSparseShard(tree.path, name, node.attrs["shape"], vectors)
     shard.seeks = vectors[0].seeks
     return shard

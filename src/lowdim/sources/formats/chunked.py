@@ -3,14 +3,16 @@
 import abc
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from lowdim.sources.formats.packing import find_packing
 from lowdim.sources.formats.pieces import Cursor, DecodedShard, PieceAt, piece_bytes
-from lowdim.sources.shard import Array, Columns, Shard, check_dtype, check_matrix
+from lowdim.sources.shard import Array, Columns, Shard, check_dtype, pick
 
 Read = Callable[[tuple[slice, ...]], Array]
 
@@ -42,26 +44,30 @@ class Tree(abc.ABC):
     def watch(self, key: str, array: Any) -> None:
         """Make sure that a later change to an array will be noticed."""
 
-    def plain_shard(self, array: Any, name: str) -> Shard | None:
+    def plain_shard(self, array: Any, like: Shard) -> Shard | None:
         """A faster shard, if the array lies in the file just as it would in memory."""
         return None
 
 
 class ChunkedShard(DecodedShard):
-    """A matrix, or with `is_vector` a 1-D array as one column."""
+    """An array whose first axis is the rows. Further axes are flattened; a vector is one column."""
 
-    def __init__(self, tree: Tree, key: str, array: Any, is_vector: bool = False) -> None:
+    def __init__(self, tree: Tree, key: str, array: Any) -> None:
         super().__init__(tree.path, f"{tree.name}[{key}]" if key else tree.name)
-        self._tree, self._key, self._rank = tree, key, 2 - is_vector
+        self._tree, self._key, self._rank = tree, key, len(array.shape)
         self.library_errors, self.dtype = tree.errors, np.dtype(array.dtype)
         check_dtype(self.dtype, self.name)
-        shape = tuple(array.shape or ()) + (1,) * is_vector
-        check_matrix(shape, self.name, "Save it with a row for each sample.")
+        self.packing = find_packing(array)
+        self.dtype = self.packing.dtype if self.packing else self.dtype
         tree.watch(key, array)
-        n, p = self.shape = shape[0], shape[1]
-        self._chunk = rows, width = (*(array.chunks or (1, max(p, 1))), 1)[:2]
+        n, p = self.shape = array.shape[0], math.prod(array.shape[1:])
+        rows, *widths = array.chunks or (1,)
+        # The columns of a flattened chunk are not neighbours, so such rows are read whole.
+        self._chunk = rows, width = rows, widths[0] if len(widths) == 1 else max(p, 1)
         self._tiles_are_tall = rows >= width
-        self._busy_bytes = tree.chunks_at_once(array) * rows * width * self.dtype.itemsize
+        self._busy_bytes = (
+            tree.chunks_at_once(array) * math.prod(array.chunks or (width,)) * self.dtype.itemsize
+        )
         self.slices_columns = 4 * width <= p
         self.column_major = self.slices_columns and 2 * rows >= n
         self.seeks = n > 256 * self._piece_rows(p)
@@ -95,7 +101,7 @@ class ChunkedShard(DecodedShard):
         piece = min(rows, max(self.shape[0], self._chunk[0])) * width * size
         busy = min(self._busy_bytes, max(piece, self._chunk[0] * self._chunk[1] * size))
         # The caller's block may still lie in the piece before.
-        return 2 * piece + self._tree.chunk_copies * busy
+        return (3 if self.packing else 2) * piece + self._tree.chunk_copies * busy
 
     @contextlib.contextmanager
     def _pieces(self, columns: Columns) -> Iterator[PieceAt]:
@@ -104,8 +110,11 @@ class ChunkedShard(DecodedShard):
         def piece_at(read: Read, row: int) -> tuple[int, Array]:
             first = row - row % self._chunk[0]
             rows = slice(first, min(first + step, self.shape[0]))
+            if self._rank != 2:
+                whole = read((rows, *[slice(None)] * (self._rank - 1)))
+                return first, pick(whole.reshape(rows.stop - first, -1), columns)
             if isinstance(columns, slice):
-                return first, read((rows, *runs)[: self._rank]).reshape(rows.stop - first, -1)
+                return first, read((rows, *runs))
             piece = np.empty((rows.stop - first, len(columns)), self.dtype)
             for run in runs:
                 inside = np.flatnonzero((run.start <= columns) & (columns < run.stop))
@@ -113,7 +122,8 @@ class ChunkedShard(DecodedShard):
             return first, piece
 
         with self._tree.reader(self._key) as read:
-            yield functools.partial(piece_at, read)
+            undo = self.packing.undo if self.packing else np.asarray
+            yield functools.partial(piece_at, lambda region: undo(read(region)))
 
     @contextlib.contextmanager
     def cursor(self) -> Iterator[Callable[[int, int], Array]]:

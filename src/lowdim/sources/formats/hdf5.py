@@ -52,13 +52,20 @@ class HDF5Tree(Tree):
         # HDF5 would put fill values in the place of a file that is missing.
         if array.is_virtual or array.external or not self.path.samefile(array.file.filename):
             raise ValueError(f"{self.name}[{key}] keeps its values in other files; scan those")
+        pipeline = array.id.get_create_plist()
+        for number, *_ in map(pipeline.get_filter, range(pipeline.get_nfilters())):
+            if not h5py.h5z.filter_avail(number):
+                raise ValueError(
+                    f"{self.name}[{key}] needs HDF5 filter {number}, which h5py lacks. Install "
+                    "hdf5plugin, and import it first or put its plugins on HDF5_PLUGIN_PATH."
+                )
 
-    def plain_shard(self, array: Any, name: str) -> Shard | None:
+    def plain_shard(self, array: Any, like: Shard) -> Shard | None:
         is_whole = array.chunks is None and 0 < array.id.get_storage_size() == array.nbytes
         if is_whole and array.id.get_type() == h5py.h5t.py_create(array.dtype):
             offset = array.id.get_offset()  # None where the values are in the dataset's header
             return offset and FileShard(
-                self.path, name, Layout(array.shape, array.dtype, False, offset)
+                self.path, like.name, Layout(like.shape, array.dtype, False, offset)
             )
         return None
 

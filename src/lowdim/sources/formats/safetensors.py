@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from lowdim.sources.files import FileShard, Layout
-from lowdim.sources.formats import Options, blaming, choose_key
+from lowdim.sources.formats import Options, blaming, choose_array, flat_shape
 from lowdim.sources.shard import Array, Columns, Shard, Spans
 
 _LONGEST_HEADER = 100_000_000  # the format's limit
@@ -28,12 +28,8 @@ class BFloat16Shard(Shard):
     slices_columns = True
 
     def __init__(self, halves: FileShard) -> None:
-        self._halves, self.name, self.path, self.shape = (
-            halves,
-            halves.name,
-            halves.path,
-            halves.shape,
-        )
+        self._halves = halves
+        self.name, self.path, self.shape = halves.name, halves.path, halves.shape
 
     def blocks(self, spans: Spans, columns: Columns) -> Iterator[Array]:
         buffer = None
@@ -57,17 +53,16 @@ def open_shard(path: Path, options: Options) -> Shard:
         end = start + max((tensor["data_offsets"][1] for tensor in tensors.values()), default=0)
         if end != size:
             raise ValueError(f"{path} should have {end:,} bytes for its tensors, but has {size:,}")
-        matrices = sorted(key for key, tensor in tensors.items() if len(tensor["shape"]) == 2)
-        key = choose_key(path, options.key, matrices, list(tensors))
+        shapes = {key: tuple(map(operator.index, tensors[key]["shape"])) for key in sorted(tensors)}
+        key = choose_array(path, options.key, shapes)
         name, kind = f"{path}[{key}]", tensors[key]["dtype"]
         if kind not in _DTYPES:
             raise ValueError(f"{name} has dtype {kind}; lowdim reads {', '.join(_DTYPES)}")
-        shape = tuple(map(operator.index, tensors[key]["shape"]))
+        shape = shapes[key]
         low, high = map(operator.index, tensors[key]["data_offsets"])
         dtype = np.dtype(_DTYPES[kind])
         if min(low, *shape, 0) < 0 or high - low != math.prod(shape) * dtype.itemsize:
             raise ValueError(f"{name} has {high - low:,} bytes, which is not {shape} of {kind}")
-        if len(shape) != 2:
-            raise ValueError(f"{name} must be 2-D, rows by columns, but has shape {shape}")
+        shape = flat_shape(shape, options.shape, name)
     shard = FileShard(path, name, Layout(shape, dtype, False, start + low))
     return BFloat16Shard(shard) if kind == "BF16" else shard
