@@ -280,14 +280,19 @@ def test_a_small_source_with_no_room_to_read_it_whole():
         check(PCA(2).fit(lowdim.scan(Counted(X)).map(np.positive)), X)
 
 
-@pytest.mark.parametrize(("solver", "mib", "reads"), [("gram", 28, 1), ("lanczos", 36, 5)])
-def test_a_fraction_with_too_many_components_is_refused_early(solver, mib, reads):
-    rows = Counted(np.random.default_rng(0).standard_normal((300, 6000)))
-    refusal = pytest.raises(MemoryError, match=r"n_components=0.95 takes at least \d{3} comp")
+@pytest.mark.parametrize(
+    ("solver", "mib", "decay", "reads"),
+    [("gram", 28, 0, 1), ("lanczos", 36, 0, 5), ("lanczos", 36, 0.3, 7)],
+)
+def test_a_fraction_with_too_many_components_is_refused_early(solver, mib, decay, reads):
+    X = np.random.default_rng(0).standard_normal((300, 6000))
+    X /= np.arange(1, 301)[:, None] ** decay
+    rows = Counted(X)
+    refusal = pytest.raises(MemoryError, match=r"n_components=0.95 takes at least \d+ comp")
     with lowdim.config(memory=mib * 2**20), refusal as caught:
         PCA(0.95, solver=solver).fit(rows)
     assert rows.reads <= reads
-    shares = np.cumsum(svd_pca(rows[:])[0])
+    shares = np.cumsum(np.linalg.eigvalsh(centred(X) @ centred(X).T)[::-1])
     assert int(str(caught.value).split()[4]) <= np.argmax(shares > 0.95 * shares[-1]) + 1
 
 
@@ -297,7 +302,9 @@ def test_a_fraction_whose_components_only_just_fit(tmp_path):
     with lowdim.config(memory="30MiB"):  # enough to hold the file, or the components, but not both
         pca = PCA(0.95, solver="gram").fit(tmp_path / "x.npy")
     assert pca.explained_variance_ratio_[:-1].sum() < 0.95 < pca.explained_variance_ratio_.sum()
-    check(pca, X, vectors=None)
+    variances = np.linalg.eigvalsh(centred(X) @ centred(X).T)[::-1] / 199
+    assert_allclose(pca.explained_variance_, variances[: pca.n_components_], 1e-9)
+    assert pca.n_passes_ == 3
 
 
 @routes

@@ -29,7 +29,9 @@ _MOST_PASSES = 5000
 _MARGIN = 0.5  # the share of the allowed error at which iteration stops
 _FLOOR = 5e-14  # of the largest value: what the basis's own rounding hides
 _START_NOISE = 1e-3
-_SETTLED = 0.2  # a Ritz value with a residual below this share of it will not rise by more
+_CERTAINTY = 20
+# A leading Ritz value with a residual below this share of it rises by less than this factor.
+_SETTLED, _MOST_RISE = 0.2, 1.5
 
 
 class TooSlow(Exception):
@@ -97,6 +99,8 @@ class _Search:
             if not isinstance(fraction, float) or k == most or pairs.values.sum() > fraction:
                 return pairs
             fewest = self._fewest(pairs.values, fraction)
+            if self._is_too_many(min(int(fraction * most) + 1, most)):  # the most that it can take
+                fewest = self._fewest(pairs.values, fraction, self._norm_of_rest(pairs))
             counts = range(fewest, min(max(2 * fewest - k, 2 * k), most) + 1)
             before, k = k, counts[bisect.bisect(counts, False, key=self._is_too_many) - 1]
             self._patience /= max(k, 32) / max(before, 32)
@@ -104,14 +108,27 @@ class _Search:
                 raise TooSlow(side.n_passes)
             del pairs
 
-    def _fewest(self, leading: Array, fraction: float) -> int:
+    def _fewest(self, leading: Array, fraction: float, rest: float = math.inf) -> int:
         """The fewest components that can pass `fraction`. Gives up if there is no room for them."""
-        # No later variance is above the last.
-        more = (fraction - leading.sum()) / max(leading[-1], 1e-16)
+        # No later variance is above the last, and m of them add up to at most sqrt(m) * rest.
+        lacking = fraction - leading.sum()
+        more = max(lacking / max(leading[-1], 1e-16), (lacking / max(rest, 1e-16)) ** 2)
         count = min(len(leading) + max(int(more), 1), self._most)
         if self._is_too_many(count):
             raise TooMany(count, self.side.n_passes)
         return count
+
+    def _norm_of_rest(self, found: Pairs) -> float:
+        """A bound on the Frobenius norm of what is not found, from one product with noise.
+
+        By the lower tail of a sum of squared normals, its chance to fail is below exp(-_CERTAINTY).
+        """
+        side, k = self.side, len(found.values)
+        width = plan_lanczos(side, k, block_width(side, k, self._reading_is_dear)).width
+        noise = self._random.normal(0, side.size**-0.5, (width, side.size))
+        _Deflated(side, self.team, found.vectors).multiply(noise, product := np.empty_like(noise))
+        doubt = abs(found.values[-1]) * math.sqrt(_CERTAINTY / width)
+        return doubt + math.sqrt(doubt**2 + np.vdot(product, product) * side.size / width)
 
     def _is_too_many(self, k: int) -> bool:
         return not fits(
@@ -119,8 +136,11 @@ class _Search:
         )
 
     def _foresee(self, values: Array, residuals: Array) -> None:
-        """Rough values may show that there is no room for a fraction, long before they converge."""
-        fraction, highest = self.request.n_components, values + residuals
+        """Rough values may show that there is no room for a fraction, long before they converge.
+
+        They must be fewer than the block is wide: later ones may lie near any eigenvalue.
+        """
+        fraction, highest = self.request.n_components, _MOST_RISE * values
         is_settled = (residuals <= _SETTLED * values).all()
         if isinstance(fraction, float) and is_settled and highest.sum() < fraction:
             self._fewest(highest, fraction)
@@ -194,8 +214,8 @@ class _Search:
             if excess <= 1:
                 vectors = krylov.restart(values[:count], coordinates[:count]).copy()
                 break
-            if not len(found.values) and krylov.count >= k + sizes.width:
-                self._foresee(values[:k], residuals[:k])
+            if not len(found.values) and krylov.n_iter >= 3:
+                self._foresee(values[: sizes.width // 2], residuals[: sizes.width // 2])
             history.append((krylov.n_iter, math.log(excess)))
             if _steps_left(history, is_flat=values[0] < 1.5 * values[k - 1]) > self._patience:
                 raise TooSlow(side.n_passes)
