@@ -128,6 +128,11 @@ def test_the_last_size_looks_past_single_swaps(limit):
     assert_allclose(path["rss"], all_least_rss(X, y, 3))
 
 
+def test_a_larger_subset_never_fits_worse():
+    path = SubsetSelector(n_features=4, max_features=8).fit(*tangled(12, 20, 436)).path_
+    assert (np.diff(path["rss"]) < 0).all()
+
+
 @settings(max_examples=50)
 @given(problems(), st.integers(2, 4))
 def test_a_short_path_keeps_its_promises(problem, size):

@@ -63,6 +63,7 @@ class Walk:
         while self.size < largest and self._add_best():
             if swaps:
                 self._settle()
+                self._step_back_if_worse()
             else:
                 self._record()
 
@@ -137,6 +138,17 @@ class Walk:
             self._record()
             if not self._drop_if_better():
                 return
+
+    def _step_back_if_worse(self) -> None:
+        """After drops, the walk may pass a size's record by, and then do worse with more."""
+        if not self.size:
+            return
+        smaller, here = self.best[self.size - 1], self.best[self.size]
+        if here.rss > smaller.rss + tie(smaller.rss) and here.rss > RESOLUTION:
+            key = hash(tuple(smaller.columns.tolist()))
+            if key not in self._returns:
+                self._returns.add(key)
+                self._restart(smaller.columns.tolist())
 
     def _return_to(self, subset: Subset) -> None:
         if set(columns := subset.columns.tolist()) != set(self._members.tolist()):
