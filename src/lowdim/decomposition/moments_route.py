@@ -1,9 +1,10 @@
 """PCA through the scatter matrix, in the cheapest arithmetic that meets the accuracy guarantee.
 
-A scatter matrix squares the condition number, so there are three levels: float32 products,
-float64 products, and float64 products of rows turned into an approximate eigenbasis, where the
-matrix is nearly diagonal and its rounding errors are relative to each variance. A sample chooses
-the level. The full pass then checks its own error, and is redone a level higher if need be.
+A scatter matrix squares the condition number, so there are four levels: 16-bit integer products,
+float32 products, float64 products, and float64 products of rows turned into an approximate
+eigenbasis, where the matrix is nearly diagonal and its rounding errors are relative to each
+variance. A sample chooses the level. The full pass then checks its own error, and is redone a level
+higher if need be.
 """
 
 import warnings
@@ -20,9 +21,10 @@ from lowdim.decomposition.spectrum import (
     factor_eigenpairs,
     solve,
 )
+from lowdim.kernels._cpu import INTEGER_PRODUCTS
 from lowdim.kernels.moments import ROUNDING, uncentre
 from lowdim.kernels.spectrum import are_within
-from lowdim.kernels.tiled_moments import single_error
+from lowdim.kernels.tiled_moments import rounded_error, single_error
 from lowdim.linalg import ConvergenceWarning
 from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap, working_dtype
 from lowdim.passes.moments import (
@@ -41,6 +43,7 @@ from lowdim.passes.weights import ONES, Weights
 from lowdim.sources import Source
 from lowdim.sources.shard import Array
 
+_ROUNDED, _SINGLE, _DOUBLE = range(3)
 _MOST_PASSES = 4
 _SAMPLE_PIECES = 32
 # Measured peaks of the costliest solves, in p x p matrices: an SVD, and one after a rotated pass.
@@ -76,45 +79,53 @@ def _may_rotate(request: Request) -> bool:
 
 
 def plan_fit(
-    rows: Rows, request: Request, single: bool = False, basis: _Basis | None = None
+    rows: Rows, request: Request, level: int = _DOUBLE, basis: _Basis | None = None
 ) -> Plan:
     """Leave room for the solve, since it can reuse only what the calling thread frees."""
     p = rows.source.shape[1]
     solve_bytes = solve_memory(p, _may_rotate(request))
-    method = _method(rows, single, basis)
+    method = _method(rows, level, basis)
     return plan_moments(rows.source, method, solve_bytes - 2 * moments_bytes(p))
 
 
-def _method(rows: Rows, single: bool, basis: _Basis | None) -> Method:
-    sparse = not basis and is_thinly_filled(rows.source)
-    return Method(single, basis and basis.rotation, weighted=rows.weights.given, sparse=sparse)
+def _method(rows: Rows, level: int, basis: _Basis | None) -> Method:
+    return Method(
+        single=level < _DOUBLE,
+        rounded=level == _ROUNDED,
+        rotation=basis and basis.rotation,
+        weighted=rows.weights.given,
+        sparse=not basis and is_thinly_filled(rows.source),
+    )
 
 
 def fit_moments(rows: Rows, request: Request) -> Fit:
     plan_fit(rows, request)
     with solver_threads(rows.source.shape[1]):
-        single, basis = _choose_level(rows, request)
-        n_passes = 0
+        level, basis = _choose_level(rows, request)
+        n_passes, most_passes = 0, _MOST_PASSES + (level == _ROUNDED)
         while True:
             n_passes += 1
             try:
-                moments, rotated = _gather(rows, request, single, basis)
+                moments, rotated = _gather(rows, request, level, basis)
             except NotRepresentable:
-                if not single:
+                if level == _DOUBLE:
                     raise
-                single = False
+                level = _DOUBLE
                 continue
             basis = None
             fit = Fit(moments, solve(moments, request, rotated), n_passes)
-            if is_accurate(fit.spectrum, request, strict=single):
+            if is_accurate(fit.spectrum, request, strict=level < _DOUBLE):
                 return fit
-            if n_passes == _MOST_PASSES:
+            if n_passes == most_passes:
                 worst = fit.spectrum.errors.max()
                 message = f"PCA missed tol={request.tol:g}: variances may be off by {worst:.1e}"
                 warnings.warn(message, ConvergenceWarning, stacklevel=3)
                 return fit
             del fit  # the budget has no room for two passes' matrices
-            single, basis = False, None if single else _eigenbasis(moments, rotated)
+            if level < _DOUBLE:
+                level += 1
+            else:
+                basis = _eigenbasis(moments, rotated)
             del moments, rotated
 
 
@@ -136,37 +147,61 @@ def fit_instantly(X: Array, request: Request) -> Fit | None:
     return Fit(moments, spectrum, 1) if is_accurate(spectrum, request, strict=False) else None
 
 
-def _choose_level(rows: Rows, request: Request) -> tuple[bool, _Basis | None]:
-    """Whether to use float32 products, and the basis to turn the rows into, if any."""
+def _choose_level(rows: Rows, request: Request) -> tuple[int, _Basis | None]:
+    """The arithmetic of the products, and the basis to turn the rows into, if any."""
     source = rows.source
     n, p = source.shape
     is_exact = source.dtype.itemsize == 1 and not rows.weights.given and not _may_rotate(request)
     if is_exact or is_thinly_filled(source):
-        return False, None
+        return _DOUBLE, None
     # Narrow data is bound by memory, and small jobs are instant, in either precision.
     single = (
         working_dtype(source.dtype) == FLOAT32 and request.tol > 1e-8 and p > 16 and n * p * p > 2e7
     )
     if not single and not _may_rotate(request):
-        return False, None
-    if n < max(1000 * p, 50_000) or not rows.centred:
+        return _DOUBLE, None
+    may_round = single and _may_round(rows, request)
+    if n < max((100 if may_round else 1000) * p, 50_000) or not rows.centred:
         # A sample would cost too much beside the pass. Few leading components are rarely small.
         asked = request.n_components or p
-        return single and (isinstance(asked, float) or asked <= p // 2), None
+        return _SINGLE if single and (
+            isinstance(asked, float) or asked <= p // 2
+        ) else _DOUBLE, None
 
-    method, piece = Method(), max(4 * p, 1024) // _SAMPLE_PIECES
+    method, piece = Method(single=may_round), max(4 * p, 1024) // _SAMPLE_PIECES
     piece = min(piece, plan_moments(source, method).block_rows)
-    sample = fold_blocks(source, source.sample(piece, _SAMPLE_PIECES), method, piece, rows.weights)
+    try:
+        blocks = source.sample(piece, _SAMPLE_PIECES)
+        sample = fold_blocks(source, blocks, method, piece, rows.weights)
+    except NotRepresentable:
+        return _DOUBLE, None
     if sample.count <= p or not sample.weight:
-        return False, None
+        return _DOUBLE, None
     spectrum = solve(sample, request._replace(ddof=0))
     if single:
-        error = 3 * np.sqrt(p) * single_error(n)
         typical = spectrum.components**2 @ (sample.diagonal() / spectrum.scale**2) / sample.weight
-        return bool((2 * error * typical <= request.tol * spectrum.variances).all()), None
+        for level, error in [(_ROUNDED, rounded_error(n)), (_SINGLE, single_error(n))]:
+            is_enough = _margin(p) * error * typical <= request.tol * spectrum.variances
+            if is_enough.all() and (may_round or level == _SINGLE):
+                return level, None
+        return _DOUBLE, None
     if is_accurate(spectrum._replace(errors=2 * spectrum.errors), request, strict=False):
-        return False, None
-    return False, _eigenbasis(sample, None)
+        return _DOUBLE, None
+    return _DOUBLE, _eigenbasis(sample, None)
+
+
+def _margin(n_features: int) -> float:
+    """Twice what `solve` will make of an entry's usual error, for a sample is a rough guide."""
+    return 2 * 3 * n_features**0.5
+
+
+def _may_round(rows: Rows, request: Request) -> bool:
+    """Whether 16-bit products would be faster, and enough if the components stood well out."""
+    (n, p), asked = rows.source.shape, request.n_components
+    if not INTEGER_PRODUCTS or rows.weights.given or rows.source.dtype.itemsize == 1 or p < 96:
+        return False
+    # The last of k variances is at most 1/k of the total, and seldom over a quarter of that.
+    return isinstance(asked, int) and _margin(p) * rounded_error(n) < request.tol * p / asked / 4
 
 
 def _eigenbasis(moments: Moments, rotated: Rotated | None) -> _Basis:
@@ -188,10 +223,10 @@ def _eigenbasis(moments: Moments, rotated: Rotated | None) -> _Basis:
 
 
 def _gather(
-    rows: Rows, request: Request, single: bool, basis: _Basis | None
+    rows: Rows, request: Request, level: int, basis: _Basis | None
 ) -> tuple[Moments, Rotated | None]:
-    plan = plan_fit(rows, request, single, basis)
-    moments = gather_moments(rows.source, _method(rows, single, basis), plan, rows.weights)
+    plan = plan_fit(rows, request, level, basis)
+    moments = gather_moments(rows.source, _method(rows, level, basis), plan, rows.weights)
     if not rows.centred:
         uncentre(moments.array)
         # What that adds is exact only until the matrix is read out in float64.

@@ -13,7 +13,7 @@ _FEATURES = {
 
 AVX512 = {"avx512f", "avx512bw", "avx512vl"} <= _FEATURES
 AVX2 = {"avx2", "fma"} <= _FEATURES
-BYTE_PRODUCTS = "avx512vnni" in _FEATURES if AVX512 else AVX2 and "avxvnni" in _FEATURES
+INTEGER_PRODUCTS = "avx512vnni" in _FEATURES if AVX512 else AVX2 and "avxvnni" in _FEATURES
 HALF_CONVERSION = bool({"f16c", "neon"} & _FEATURES)
 
 # Elsewhere BLAS knows the CPU better than we do, so it multiplies the tiles.

@@ -18,6 +18,7 @@ from numba.extending import intrinsic
 
 from lowdim.kernels._cpu import BLOCK_ROWS, BLOCK_VECTORS, PAIRED_VECTORS, VECTOR_BYTES
 from lowdim.kernels._simd import (
+    I32,
     I64,
     broadcast,
     call,
@@ -64,12 +65,22 @@ def _as_index(value: Any) -> Any:
 
 
 def _multiply_add(builder: Any, left: Any, right: Any, total: Any) -> Any:
-    if not isinstance(total.type.element, ir.IntType):
-        return call(builder, f"llvm.fmuladd.{suffix(total.type)}", total.type, left, right, total)
-    # Each lane holds four bytes. The instruction takes one side as signed, so flip its top bits.
+    return call(builder, f"llvm.fmuladd.{suffix(total.type)}", total.type, left, right, total)
+
+
+def _multiply_bytes(builder: Any, left: Any, right: Any, total: Any) -> Any:
+    """Four bytes a lane. The instruction takes one side as signed, so flip its top bits."""
     signed = builder.xor(right, right.type(-0x7F7F7F80))
     name = f"llvm.x86.avx512.vpdpbusd.{8 * VECTOR_BYTES}"
     return call(builder, name, total.type, total, left, signed)
+
+
+def _multiply_words(builder: Any, left: Any, right: Any, total: Any) -> Any:
+    """Two 16-bit integers a lane. All three only look like floats."""
+    words = ir.VectorType(I32, VECTOR_BYTES // 4)
+    operands = (builder.bitcast(value, words) for value in (total, left, right))
+    name = f"llvm.x86.avx512.vpdpwssd.{8 * VECTOR_BYTES}"
+    return builder.bitcast(call(builder, name, words, *operands), total.type)
 
 
 def _emit_look_ahead(builder: Any, step: Any, ahead: Any, stride: Any, *pieces: Any) -> None:
@@ -88,6 +99,7 @@ def _emit_block(
     left: Callable[[Any, int], Any],
     right: _Operand,
     finish: Callable[[int, int, Any], None],
+    accumulate: Callable[..., Any] = _multiply_add,
     paired: bool = False,
 ) -> None:
     """Emit `finish(r, v, sum of left(t, r) * right[t, v] over t)` for each width of block."""
@@ -113,7 +125,7 @@ def _emit_block(
                     x = [left(t, r) for t in times]
                     for slot, y in zip(row, rights, strict=True):
                         # In the other order, LLVM moves the sums between registers and spills.
-                        total = _multiply_add(builder, x[-1], y[-1], builder.load(slot))
+                        total = accumulate(builder, x[-1], y[-1], builder.load(slot))
                         if paired:
                             factors = builder.fadd(x[0], y[1]), builder.fadd(x[1], y[0])
                             total = _multiply_add(builder, *factors, total)
@@ -124,7 +136,10 @@ def _emit_block(
 
 
 def _gram_block(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    """The last argument is one unit for all sums, or an array of one for each column."""
     tile, paired = signature.args[0], len(args) > 4
+    has_units = isinstance(signature.args[-1], types.Array)
+    in_words = has_units and not paired and tile.dtype == types.float32
     count = vector_like(tile).lanes
     block = cgutils.unpack_tuple(builder, args[2])
     i, strip = block[:2]
@@ -143,11 +158,14 @@ def _gram_block(context: Any, builder: Any, signature: Any, args: Any) -> None:
         if paired:
             terms = operand(3, i).repeat(count, r), operand(3, j).load(count, v * count)
             total = builder.fsub(total, builder.fadd(*terms))
-        total = convert(context, builder, total, tile.dtype, types.float64)
+        if in_words:
+            total = builder.bitcast(total, ir.VectorType(I32, count))
+        summed = types.int32 if in_words else tile.dtype
+        total = convert(context, builder, total, summed, types.float64)
         before = gram.load(count, r, v * count)
-        if paired:
-            total = builder.fmul(total, operand(4, j).load(count, v * count))
-            total = _multiply_add(builder, total, operand(4, i).repeat(count, r), before)
+        if has_units:
+            total = builder.fmul(total, operand(-1, j).load(count, v * count))
+            total = _multiply_add(builder, total, operand(-1, i).repeat(count, r), before)
         else:
             total = _multiply_add(builder, total, broadcast(builder, args[3], count), before)
         builder.store(total, gram.vector_pointer(count, r, v * count), align=1)
@@ -155,16 +173,19 @@ def _gram_block(context: Any, builder: Any, signature: Any, args: Any) -> None:
     def left(t: Any, r: int) -> Any:
         return columns.repeat(count, 0, 0, 0, along=builder.add(builder.mul(t, I64(count)), I64(r)))
 
-    _emit_block(block, left, operand(0, 0, strip, 0), finish, paired)
+    accumulate = _multiply_bytes if tile.dtype == types.int32 else _multiply_add
+    accumulate = _multiply_words if in_words else accumulate
+    _emit_block(block, left, operand(0, 0, strip, 0), finish, accumulate, paired)
 
 
 @intrinsic
 def add_gram_block(_: Any, tile: Any, gram: Any, block: Any, unit: Any) -> Any:
     """Add one block of `unit * tile.T @ tile` to the float64 `gram`.
 
-    An int32 tile holds four unsigned bytes a lane, and yields sums of a * (b - 128).
+    An int32 tile holds four unsigned bytes a lane, and yields sums of a * (b - 128). With an array
+    of a unit for each column, a float32 tile holds what `pack_words` makes.
     """
-    return types.void(tile, gram, _BLOCK, types.float64), _gram_block
+    return types.void(tile, gram, _BLOCK, unit), _gram_block
 
 
 @intrinsic

@@ -382,6 +382,20 @@ def any_lane(_: Any, mask: Any) -> Any:
     return types.boolean(mask), codegen
 
 
+@intrinsic
+def pack_words(_: Any, low: Any, high: Any) -> Any:
+    """Each lane's two floats, rounded to 16-bit integers, side by side in a lane of that size."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        floats, words = args[0].type, ir.VectorType(ir.IntType(low.dtype.bitwidth), low.lanes)
+        # In a sum of this size, a float32's lowest bits count ones.
+        a, b = (builder.bitcast(builder.fadd(x, floats(1.5 * 2**23)), words) for x in args)
+        both = builder.or_(builder.and_(a, words(0xFFFF)), builder.shl(b, words(16)))
+        return builder.bitcast(both, floats)
+
+    return low(low, low), codegen
+
+
 def _lane_numbers(numbers: Any) -> Any:
     return ir.VectorType(I32, len(numbers))(list(numbers))
 

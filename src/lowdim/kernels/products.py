@@ -7,8 +7,11 @@ identity ("A new algorithm for inner product", 1968), applied to two rows of eve
 
 The last two terms belong to single columns and are summed once. The identity is accurate only
 for columns of like size, so each tile's columns are first scaled by powers of two.
+
+Where the CPU multiplies 16-bit integers, a float32 tile can be rounded to those, at twice the rate.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -27,8 +30,12 @@ from lowdim.kernels._register_block import (
     add_paired_gram_block,
     store_product_block,
 )
-from lowdim.kernels._simd import lanes, load, multiply_add, splat, store, widen
+from lowdim.kernels._simd import lanes, load, multiply_add, pack_words, splat, store, where, widen
 from lowdim.kernels.tiles import Array
+
+# No sum of products passes 2^31 if no column is longer than this, by the Cauchy-Schwarz inequality.
+WORD_NORM, _WORD_LARGEST = 46_000.0, 32_700.0
+_NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, 512).astype(np.float32)
 
 
 @inner
@@ -81,6 +88,33 @@ def balance_strip(
 
 
 @inner
+def round_strip(
+    tile: Array, count: int, strip: int, dither: float, scales: Array, units: Array
+) -> None:
+    """Pack a strip's rows, by pairs, into its first half. `units` is as in `balance_strip`.
+
+    Noise of one unit goes in before the rounding, so that equal values round independently.
+    """
+    first, zero = strip * lanes(tile), splat(0, tile)
+    if count % 2:
+        store(tile, (count, strip, 0), zero)
+    largest = other = zero
+    for r in range(0, count, 2):
+        a, b = abs(load(tile, (r, strip, 0), tile)), abs(load(tile, (r + 1, strip, 0), tile))
+        largest, other = where(a > largest, a, largest), where(b > other, b, other)
+    store(scales, first, where(other > largest, other, largest))
+    for j in range(first, first + lanes(tile)):
+        scale = min(WORD_NORM / math.sqrt(units[j]), _WORD_LARGEST / scales[j], 1e38)
+        scales[j] = scale * (1.02 - 0.02 * dither)
+        units[j] = 1 / np.float64(scales[j]) + 0.0 * units[j] if units[j] != 0 else 0.0
+    scale, noise = load(scales, first, tile), int(256 * (dither - 1))
+    for r in range(0, count, 2):
+        a = multiply_add(load(tile, (r, strip, 0), tile), scale, _NOISE[noise + r])
+        b = multiply_add(load(tile, (r + 1, strip, 0), tile), scale, _NOISE[noise + r + 1])
+        store(tile, (r // 2, strip, 0), pack_words(a, b))
+
+
+@inner
 def add_paired_gram(
     tile: Array, depth: int, gram: Array, terms: Array, units: Array, ahead: Any
 ) -> None:
@@ -99,12 +133,11 @@ def add_paired_gram(
 if REGISTER_BLOCKS:
 
     @inner
-    def add_gram(
-        tile: Array, depth: int, unit: float, gram: Array, spare: Array, ahead: Any
-    ) -> None:
+    def add_gram(tile: Array, depth: int, unit: Any, gram: Array, spare: Array, ahead: Any) -> None:
         """Add the upper triangle of `unit * tile[:depth].T @ tile[:depth]` to `gram`.
 
-        Entries just below the diagonal change too. `ahead` comes from `upcoming`.
+        Entries just below the diagonal change too. `ahead` comes from `upcoming`. After
+        `round_strip`, `unit` is its array `units`.
         """
         location = ahead[0]
         first_stop, stride = _gram_blocks(tile, gram, BLOCK_VECTORS, depth, ahead)

@@ -19,7 +19,7 @@ from numba.extending import register_jitable
 
 from lowdim.kernels import _double_double as dd
 from lowdim.kernels._compile import inner, kernel
-from lowdim.kernels._cpu import BLOCK_ROWS, REGISTER_BLOCKS
+from lowdim.kernels._cpu import BLOCK_ROWS, INTEGER_PRODUCTS, REGISTER_BLOCKS
 from lowdim.kernels._simd import (
     element,
     lanes,
@@ -39,6 +39,7 @@ from lowdim.kernels.moments import (
     FADED,
     MEAN,
     ROUNDING,
+    SCATTER,
     TOTALS,
     WEIGHT,
     Floats,
@@ -46,7 +47,14 @@ from lowdim.kernels.moments import (
     feature_count,
     pool_means,
 )
-from lowdim.kernels.products import add_gram, add_paired_gram, balance_strip, pairs_pay
+from lowdim.kernels.products import (
+    WORD_NORM,
+    add_gram,
+    add_paired_gram,
+    balance_strip,
+    pairs_pay,
+    round_strip,
+)
 from lowdim.kernels.tiles import Array, aligned_zeros, fill_tile, new_tile, upcoming
 
 # A multiple of 3 and of every lane count. So many products of bytes sum exactly in float32.
@@ -55,12 +63,19 @@ RUN_ROWS = 64 * 4 * TILE_ROWS
 _FIRST_RUN_ROWS = 16 * TILE_ROWS
 TILE_ROUNDING = 16 * 2.0**-52
 _SCRAMBLE = (5**0.5 - 1) / 2 / TILE_ROWS  # golden-ratio steps spread the tiles' dithers evenly
-_NONE, _PLAIN, _PAIRED = range(3)
+_NONE, _PLAIN, _PAIRED, _WORDS = range(4)
+# How float32 tiles are multiplied: as they are, as whole numbers, or rounded to 16-bit integers.
+FLOATS, WHOLE, ROUNDED = range(3)
 
 
 def single_error(rows: int) -> float:
     """The usual error, relative to its columns' sizes, of a sum of float32 tile products."""
     return 2.3e-7 * math.sqrt(TILE_ROWS / max(rows, TILE_ROWS))
+
+
+def rounded_error(rows: int) -> float:
+    """The same for `ROUNDED` tiles, whose entries are each off by the root of 1/6 units."""
+    return 2 * math.sqrt(TILE_ROWS / 6 / rows) / WORD_NORM
 
 
 class Workspace(NamedTuple):
@@ -72,7 +87,7 @@ class Workspace(NamedTuple):
     gram: Floats
     sums: Floats
     squares: Floats
-    terms: Array  # for paired products
+    terms: Array  # for paired or rounded products
     units: Floats
     n_features: int
 
@@ -92,48 +107,68 @@ def new_workspace(n_features: int, dtype: Any, tile_rows: int = TILE_ROWS) -> Wo
 
 
 @inner
-def _weigh_and_sum(
-    work: Workspace, count: int, weights: Floats, start: int, paired: bool, dither: float
-) -> None:
-    """Scale the tile's rows by their weights' roots, and add up its columns in float64."""
+def _weigh_and_sum(work: Workspace, count: int, weights: Floats, start: int, strip: int) -> None:
+    """Scale a strip's rows by their weights' roots, and add up its columns in float64."""
     tile = work.tile
-    for strip in range(tile.shape[1]):
-        zero = splat(0, tile)
-        sums = squares = other_sums = other_squares = widen(zero)
-        if len(weights):
-            for r in range(count):
-                root = math.sqrt(weights[start + r])
-                values = load(tile, (r, strip, 0), tile) * root if root > 0 else zero
-                store(tile, (r, strip, 0), values)
-                sums = multiply_add(widen(values), root, sums)
-                squares = multiply_add(widen(values), widen(values), squares)
-        else:
-            for r in range(0, count, 2):  # two chains, to hide the additions' latency
-                a = load(tile, (r, strip, 0), sums)
-                b = load(tile, (r + 1, strip, 0), sums) if r + 1 < count else widen(zero)
-                sums, squares = sums + a, multiply_add(a, a, squares)
-                other_sums, other_squares = other_sums + b, multiply_add(b, b, other_squares)
-        j = strip * lanes(tile)
-        store(work.sums, j, load(work.sums, j, sums) + (sums + other_sums))
-        squares = squares + other_squares
-        store(work.squares, j, load(work.squares, j, sums) + squares)
-        if paired:
-            store(work.units, j, squares)
-            balance_strip(tile, count, strip, dither, work.terms, work.units)
-        elif dither != 1:
-            for r in range(count):
-                store(tile, (r, strip, 0), load(tile, (r, strip, 0), tile) * dither)
+    zero = splat(0, tile)
+    sums = squares = other_sums = other_squares = widen(zero)
+    if len(weights):
+        for r in range(count):
+            root = math.sqrt(weights[start + r])
+            values = load(tile, (r, strip, 0), tile) * root if root > 0 else zero
+            store(tile, (r, strip, 0), values)
+            sums = multiply_add(widen(values), root, sums)
+            squares = multiply_add(widen(values), widen(values), squares)
+    else:
+        for r in range(0, count, 2):  # two chains, to hide the additions' latency
+            a = load(tile, (r, strip, 0), sums)
+            b = load(tile, (r + 1, strip, 0), sums) if r + 1 < count else widen(zero)
+            sums, squares = sums + a, multiply_add(a, a, squares)
+            other_sums, other_squares = other_sums + b, multiply_add(b, b, other_squares)
+    j = strip * lanes(tile)
+    store(work.sums, j, load(work.sums, j, sums) + (sums + other_sums))
+    squares = squares + other_squares
+    store(work.squares, j, load(work.squares, j, sums) + squares)
+    store(work.units, j, squares)
+
+
+@inner
+def _ready_strip(work: Workspace, count: int, strip: int, product: int, dither: float) -> None:
+    tile = work.tile
+    if product == _PAIRED:
+        balance_strip(tile, count, strip, dither, work.terms, work.units)
+    elif product == _WORDS:
+        round_strip(tile, count, strip, dither, work.terms, work.units)
+    elif dither != 1:
+        for r in range(count):
+            store(tile, (r, strip, 0), load(tile, (r, strip, 0), tile) * dither)
+
+
+@inner
+def _float_product(work: Workspace) -> int:
+    return _PAIRED if pairs_pay(work.tile) else _PLAIN
+
+
+@inner
+def _is_ordinary(work: Workspace, count: int, moments: Floats) -> bool:
+    """Whether the tile's columns are about as large as those before. Outliers round coarsely."""
+    total, share = 0.0, count / moments[TOTALS, WEIGHT]
+    for j in range(work.n_features):
+        if work.units[j] != 0:
+            total += (work.units[j] / (share * moments[SCATTER + j, j])) ** 2
+    return total < 1.5 * work.n_features
 
 
 @inner
 def _sweep(
+    moments: Floats,
     rows: Array,
     beside: Floats,
     weights: Floats,
     start: int,
     stop: int,
     work: Workspace,
-    product: int,
+    wanted: int,
     seed: float,
 ) -> None:
     """Find the sums, the squares and, if asked, the Gram matrix of the shifted rows.
@@ -151,12 +186,23 @@ def _sweep(
             for r in range(count):
                 work.tile[r, strip, lane] = beside[first + r, j - rows.shape[1]] - work.shift[j]
         dither = np.float64(np.float32(1 + (seed + first) * _SCRAMBLE % 1)) if seed >= 0 else 1.0
-        _weigh_and_sum(work, count, weights, first, product == _PAIRED, dither)
+        for strip in range(work.tile.shape[1]):
+            _weigh_and_sum(work, count, weights, first, strip)
+            if wanted != _WORDS:  # while the strip is in the first cache
+                _ready_strip(work, count, strip, wanted, dither)
+        product = wanted
+        if wanted == _WORDS:
+            product = _WORDS if _is_ordinary(work, count, moments) else _float_product(work)
+            for strip in range(work.tile.shape[1]):
+                _ready_strip(work, count, strip, product, dither)
         ahead = upcoming(rows, first + step, step)
         if product == _PAIRED:
             add_paired_gram(work.tile, count, work.gram, work.terms, work.units, ahead)
         elif product == _PLAIN:
             add_gram(work.tile, count, 1 / dither**2, work.gram, work.spare, ahead)
+        elif product == _WORDS:  # noqa: SIM102  (Numba prunes only a plain constant)
+            if INTEGER_PRODUCTS:
+                add_gram(work.tile, -(-count // 2), work.units, work.gram, work.spare, ahead)
 
 
 @inner
@@ -194,18 +240,19 @@ def is_finite_run(work: Workspace, p: int) -> bool:
 
 @kernel
 def add_rows(
-    moments: Floats, rows: Array, beside: Floats, weights: Floats, scratch: Any, whole: bool
+    moments: Floats, rows: Array, beside: Floats, weights: Floats, scratch: Any, mode: int
 ) -> bool:
     """Add `rows` to `moments` through float tiles. Empty `weights` stand for ones.
 
     If the moments have more columns than `rows`, the rest come from `beside`.
-    `scratch` is a Workspace or a tuple of its fields. `whole` keeps the shift a whole number,
-    which makes the products of small integers exact.
+    `scratch` is a Workspace or a tuple of its fields. The mode `WHOLE` keeps the shift a whole
+    number, which makes the products of small integers exact.
     Returns False, leaving `moments` and `scratch` unusable, if a value or a product is not finite.
     """
     work = Workspace(*scratch)
     p, shift = feature_count(moments), work.shift
-    product = _PAIRED if pairs_pay(work.tile) and not whole else _PLAIN
+    whole = mode == WHOLE
+    product = _PLAIN if whole else _WORDS if mode == ROUNDED else _float_product(work)
     seed = moments[TOTALS, COUNT] if work.tile.itemsize == 4 and not whole else -1.0
     stop = 0
     while stop < len(rows):
@@ -226,11 +273,11 @@ def add_rows(
             for j in range(p):
                 extra = j - rows.shape[1]
                 shift[j] = element(rows, (heaviest, j)) if extra < 0 else beside[heaviest, extra]
-            _sweep(rows, beside, weights, start, stop, work, np.intp(_NONE), -1.0)
+            _sweep(moments, rows, beside, weights, start, stop, work, np.intp(_NONE), -1.0)
         for j in range(p):
             mean = shift[j] + work.sums[j] / weight if own_mean else moments[MEAN, j]
             shift[j] = np.rint(mean) if whole else mean
-        _sweep(rows, beside, weights, start, stop, work, product, seed)
+        _sweep(moments, rows, beside, weights, start, stop, work, product, seed)
         if not is_finite_run(work, p):
             return False
         absorb(moments, work, weight)

@@ -10,9 +10,17 @@ from numba import typeof, types
 from lowdim._config import settings
 from lowdim.kernels import moments as layout
 from lowdim.kernels._compile import compile_for, strided
-from lowdim.kernels._cpu import BYTE_PRODUCTS, REGISTER_BLOCKS
+from lowdim.kernels._cpu import INTEGER_PRODUCTS, REGISTER_BLOCKS
 from lowdim.kernels.sparse_moments import add_sparse_rows
-from lowdim.kernels.tiled_moments import TILE_ROWS, add_byte_rows, add_rows, new_workspace
+from lowdim.kernels.tiled_moments import (
+    FLOATS,
+    ROUNDED,
+    TILE_ROWS,
+    WHOLE,
+    add_byte_rows,
+    add_rows,
+    new_workspace,
+)
 from lowdim.kernels.tiles import as_kernel_input, kernel_dtype, new_tile
 from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap, is_kernel_dtype
 from lowdim.passes.columns import Tally, large_means
@@ -47,6 +55,7 @@ class Method(NamedTuple):
     groups: int = 1  # how many sets of moments the rows are shared among
     decay: float = 1.0  # what each row multiplies the weights before it by
     sparse: bool = False  # float64 products of the stored entries alone
+    rounded: bool = False  # with `single`: the tiles are rounded to 16-bit integers
 
 
 def is_thinly_filled(source: Source) -> bool:
@@ -169,8 +178,8 @@ def new_adder(source: Source, method: Method, block_rows: int, weighted: bool) -
 
         return rotate_and_add
     if stored.itemsize == 1 and not weighted:
-        return _byte_adder(p, stored) if BYTE_PRODUCTS else tile_adder(p, stored, FLOAT32)
-    return tile_adder(p, stored, FLOAT32 if method.single else FLOAT64)
+        return _byte_adder(p, stored) if INTEGER_PRODUCTS else tile_adder(p, stored, FLOAT32)
+    return tile_adder(p, stored, FLOAT32 if method.single else FLOAT64, method.rounded)
 
 
 def add_row_by_row(moments: Moments, rows: Array, weights: Array, sign: float = 1.0) -> bool:
@@ -178,13 +187,16 @@ def add_row_by_row(moments: Moments, rows: Array, weights: Array, sign: float = 
     return layout.is_finite(moments.array)
 
 
-def tile_adder(p: int, stored: np.dtype[Any], tile: np.dtype[Any]) -> Callable[..., bool]:
+def tile_adder(
+    p: int, stored: np.dtype[Any], tile: np.dtype[Any], rounded: bool = False
+) -> Callable[..., bool]:
     """An `Adder` that also takes float64 columns `beside` the rows."""
     kernel, scratch = _tile_kernel(stored, tile), tuple(new_workspace(p, tile))
-    whole = stored.itemsize == 1 and tile == FLOAT32
+    mode = WHOLE if stored.itemsize == 1 and tile == FLOAT32 else FLOATS
+    mode = ROUNDED if rounded and INTEGER_PRODUCTS else mode
 
     def add(moments: Moments, rows: Array, weights: Array, beside: Array = _NOTHING) -> bool:
-        return kernel(moments.array, as_kernel_input(rows), beside, weights, scratch, whole)
+        return kernel(moments.array, as_kernel_input(rows), beside, weights, scratch, mode)
 
     return add
 
@@ -241,4 +253,4 @@ def _tile_kernel(stored: np.dtype[Any], tile: np.dtype[Any]) -> Any:
     scratch, rows = _workspace_type(tile), strided(kernel_dtype(stored))
     if tile == _PACKED_BYTES:
         return compile_for(add_byte_rows, _MOMENTS, rows, scratch, scratch[0], types.intp)
-    return compile_for(add_rows, _MOMENTS, rows, strided(FLOAT64), _WEIGHTS, scratch, types.boolean)
+    return compile_for(add_rows, _MOMENTS, rows, strided(FLOAT64), _WEIGHTS, scratch, types.intp)
