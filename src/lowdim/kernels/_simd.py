@@ -401,15 +401,16 @@ def _lane_numbers(numbers: Any) -> Any:
 
 
 @intrinsic
-def transpose_square(_: Any, tile: Any, row: Any, strip: Any) -> Any:
-    """Transpose `tile[row:row + lanes, strip]` in place."""
-    count = vector_like(tile).lanes
+def transpose_square(_: Any, array: Any, index: Any, step: Any) -> Any:
+    """Transpose in place the vector at `index` and those `step` apart on the first axis."""
+    count = vector_like(array).lanes
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        vector = context.get_value_type(vector_like(tile)).as_pointer()
-        indices = [[builder.add(args[1], I64(r)), args[2], I64(0)] for r in range(count)]
+        vector = context.get_value_type(vector_like(array)).as_pointer()
+        top, *rest = _index(context, builder, index, args[1])
+        indices = [[builder.add(top, builder.mul(args[2], I64(r))), *rest] for r in range(count)]
         pointers = [
-            builder.bitcast(locate(context, builder, tile, args[0], i), vector) for i in indices
+            builder.bitcast(locate(context, builder, array, args[0], i), vector) for i in indices
         ]
         rows = [builder.load(pointer, align=1) for pointer in pointers]
         half = count // 2
@@ -422,7 +423,7 @@ def transpose_square(_: Any, tile: Any, row: Any, strip: Any) -> Any:
         for value, pointer in zip(rows, pointers, strict=True):
             builder.store(value, pointer, align=1)
 
-    return types.void(tile, types.intp, types.intp), codegen
+    return types.void(array, index, types.intp), codegen
 
 
 def _define_operator(symbol: Any, on_floats: str, on_integers: str) -> None:

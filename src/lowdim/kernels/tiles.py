@@ -103,7 +103,7 @@ def _fill_from_columns(rows: Array, start: int, count: int, shift: Array, tile: 
                 if strip * width + lane >= columns:
                     values = load_first(rows, (start + r, j), tile, 0)
                 store(tile, (r + lane, strip, 0), values)
-            transpose_square(tile, r, strip)
+            transpose_square(tile, (r, strip, 0), 1)
 
 
 @inner

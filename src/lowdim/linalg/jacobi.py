@@ -11,6 +11,7 @@ from lowdim._config import settings
 from lowdim.kernels import jacobi
 from lowdim.kernels._compile import compile_for, strided
 from lowdim.kernels._cpu import VECTOR_BYTES
+from lowdim.kernels.jacobi_rotations import layout_of, rotate_rounds
 from lowdim.kernels.tiles import aligned_zeros
 from lowdim.passes.threads import Cancelled, run_lanes
 from lowdim.sources.arrays import check_unmasked
@@ -109,7 +110,7 @@ def _solve(matrices: Array, values: Array, columns: Array, batch_shape: tuple[in
     step = 1 if d > _LARGE else lanes * max(int(_CALL_WORK / each / lanes), 1)
 
     def lane(index: int, failed: threading.Event) -> None:
-        work = aligned_zeros(jacobi.work_entries(d) * lanes, real)
+        work = aligned_zeros(layout_of(d, lanes).size * lanes, real)
         start, stop = (lanes * (groups * i // threads) for i in (index, index + 1))
         for first in range(start, stop, step):
             part = slice(first, min(first + step, stop))
@@ -139,7 +140,7 @@ def _solve_large(
         for turn in range(d):
             if failed.is_set():
                 raise Cancelled
-            rotated |= jacobi.rotate_rounds(work, d, turn, turn + 1, columns.size > 0, like)
+            rotated |= rotate_rounds(work, d, turn, turn + 1, columns.size > 0, like)
         if not rotated:
             jacobi.finish(work, 0, values, columns, like)
             return jacobi.SOLVED if np.isfinite(values).all() else jacobi.OVERFLOW
