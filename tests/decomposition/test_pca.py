@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import lowdim
 from benchmarks.workloads import factor_data
 from lowdim import PCA
+from lowdim.kernels._cpu import INTEGER_PRODUCTS
 from tests.reference import (
     DATA,
     DTYPES,
@@ -79,6 +80,24 @@ def test_a_sample_that_misleads_costs_a_pass_and_no_accuracy(dtype, spike, tol):
     pca = PCA(5).fit(X)
     check(pca, X, tol)
     assert pca.n_passes_ == 2
+
+
+@pytest.mark.skipif(not INTEGER_PRODUCTS, reason="needs a CPU with VNNI")
+def test_16_bit_products_serve_only_components_that_stand_out():
+    X = np.random.default_rng(0).standard_normal((160_000, 96), "f4")
+    X[:, :48] += X[:, :1] + 1000
+    exact = np.linalg.eigvalsh(np.cov(X.T))[::-1]
+
+    def fit(k):
+        pca = PCA(k, solver="covariance").fit(X)
+        assert_allclose(pca.explained_variance_, exact[:k], 1e-6)
+        return pca.n_passes_, pca.residuals_[0] > 1e-5
+
+    assert [fit(1), fit(2)] == [(1, True), (1, False)]
+    sampled = np.arange(len(X)) % 5000 < 32
+    X[~sampled, :48] = np.random.default_rng(1).normal(1000, 1.4, ((~sampled).sum(), 48))
+    exact = np.linalg.eigvalsh(np.cov(X.T))[::-1]
+    assert fit(1) == (2, False)  # the sample was misled, and the pass noticed
 
 
 def test_few_distinct_values_whose_rounding_errors_do_not_average_out():

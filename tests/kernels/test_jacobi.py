@@ -67,9 +67,11 @@ def test_extreme_scales(dtype, scale, count):
     assert_allclose(values[-1] / scale, exact, 2000 * np.finfo(dtype).eps)
 
 
-@pytest.mark.parametrize(("dtype", "decades"), [("f8", 20), ("f8", 140), ("f4", 14)])
-def test_graded_matrices_keep_the_relative_accuracy_that_lapack_loses(dtype, decades):
-    rng, d = np.random.default_rng(0), 8
+@pytest.mark.parametrize(
+    ("dtype", "decades", "d"), [("f8", 20, 8), ("f8", 140, 11), ("f4", 14, 10)]
+)
+def test_graded_matrices_keep_the_relative_accuracy_that_lapack_loses(dtype, decades, d):
+    rng = np.random.default_rng(0)
     rows = rng.standard_normal((12, d, 4 * d))
     scales = rng.permuted(np.tile(np.logspace(0, -decades, d), (12, 1)), axis=1)
     A = (rows @ rows.mT * (scales[:, None] * scales[:, :, None])).astype(dtype)

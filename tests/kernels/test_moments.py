@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lowdim.kernels.tiled_moments import rounded_error
 from lowdim.passes.moments import Method, gather_moments, plan_moments
 from lowdim.passes.weights import Weights
 from lowdim.sources import scan
@@ -96,6 +97,22 @@ def test_float32_rounding_is_measured():
     error = abs(moments.diagonal() - covariance(X).diagonal() * (len(X) - 1))
     assert (error < moments.rounding()).all()
     assert (moments.rounding() < 1e-6 * moments.diagonal()).all()
+
+
+@pytest.mark.parametrize("kind", ["normal", "two values", "heavy tails", "a spike", "scales"])
+def test_16_bit_products_are_as_good_as_their_model(kind):
+    X = np.random.default_rng(0).normal(size=(20_001, 70))
+    X[:, 3] = 7
+    X = {
+        "two values": X > 1,
+        "heavy tails": np.exp(2 * X),
+        "a spike": X + 1e4 * (np.arange(len(X)) == 15_000)[:, None] * (np.arange(70) < 2),
+        "scales": X * np.logspace(-30, 30, 70),
+    }.get(kind, X).astype("f4")
+    check(X, 5 * rounded_error(len(X)), single=True, rounded=True)
+    X[-1, 5] = np.nan
+    with pytest.raises(ValueError, match="row 20000, column 5"):
+        moments_of(X, single=True, rounded=True)
 
 
 @given(st.integers(3, 600), st.integers(1, 70), st.integers(0, 99), st.booleans())

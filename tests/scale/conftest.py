@@ -27,6 +27,11 @@ def client(tmp_path_factory):
         yield client
 
 
+@pytest.fixture(autouse=True)
+def small_arrays_stay_on_dask(monkeypatch):
+    monkeypatch.setattr("lowdim.sources.dask_shards.SMALL_BYTES", 0)
+
+
 @pytest.fixture
 def short_stretches(monkeypatch):
     """Small inputs take many rounds, and each is saved."""

@@ -34,6 +34,16 @@ def frame_of(rows):
     return frame.assign(b=frame.b.astype("f4"), c=frame.c.round().astype("Int64"))
 
 
+def test_a_small_array_is_fetched_once(monkeypatch):
+    monkeypatch.undo()
+    calls, expected = [], lowdim.Ridge().fit(X, Y).coef_
+    for array in UNEVEN, UNEVEN.persist(), counted(UNEVEN, calls):
+        model = lowdim.RidgeCV([1.0]).fit(array, da.from_array(Y, 700))
+        assert model.n_passes_ > 1
+        assert_allclose(model.coef_, expected)
+    assert len(calls) == UNEVEN.npartitions
+
+
 @pytest.mark.parametrize("case", TALL, ids=name)
 def test_tall_fits_equal_those_of_arrays(case):
     assert_allclose(answer(case, UNEVEN, da.from_array(Y, 700)), answer(case, X, Y), atol=1e-10)

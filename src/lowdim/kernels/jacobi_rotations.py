@@ -188,7 +188,8 @@ def _choose_round(work: Array, d: int, total: int) -> bool:
         p, q = _pair(d, total, i)
         work[np.uintp(lows + i)] = work[np.uintp(p * at.stride + p)]
         work[np.uintp(highs + i)] = work[np.uintp(q * at.stride + q)]
-        work[np.uintp(links + i)] = work[np.uintp(p * at.stride + q)]
+        upper, lower = work[np.uintp(p * at.stride + q)], work[np.uintp(q * at.stride + p)]
+        work[np.uintp(links + i)] = (upper + lower) / 2  # they differ by rounding
     for i in range(0, pairs, lanes(work)):
         app, aqq = (
             load_first(work, lows + i, work, pairs - i),
@@ -197,7 +198,9 @@ def _choose_round(work: Array, d: int, total: int) -> bool:
         apq = load_first(work, links + i, work, pairs - i)
         active = _is_active(app, aqq, apq, limits_of(work))
         cosine, sine, shift = _rotation(app, aqq, apq, active, limits_of(work))
-        store(work, cosines + i, cosine)
+        # The series keeps the many small rotations of a large matrix orthogonal to the last bit.
+        is_large = sine * sine > limits_of(work).small_angle
+        store(work, cosines + i, where(is_large, cosine, 1 - sine * sine * 0.5))
         store(work, sines + i, sine)
         store(work, lows + i, app - shift)
         store(work, highs + i, aqq + shift)

@@ -35,7 +35,7 @@ from lowdim.kernels.tiles import Array
 
 # No sum of products passes 2^31 if no column is longer than this, by the Cauchy-Schwarz inequality.
 WORD_NORM, _WORD_LARGEST = 46_000.0, 32_700.0
-_NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, 512).astype(np.float32)
+_NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, 1024 + 512).astype(np.float32)
 
 
 @inner
@@ -107,10 +107,12 @@ def round_strip(
         scale = min(WORD_NORM / math.sqrt(units[j]), _WORD_LARGEST / scales[j], 1e38)
         scales[j] = scale * (1.02 - 0.02 * dither)
         units[j] = 1 / np.float64(scales[j]) + 0.0 * units[j] if units[j] != 0 else 0.0
-    scale, noise = load(scales, first, tile), int(256 * (dither - 1))
+    scale, noise = load(scales, first, tile), (int(1024 * dither) + first) % 1024
     for r in range(0, count, 2):
-        a = multiply_add(load(tile, (r, strip, 0), tile), scale, _NOISE[noise + r])
-        b = multiply_add(load(tile, (r + 1, strip, 0), tile), scale, _NOISE[noise + r + 1])
+        a = multiply_add(load(tile, (r, strip, 0), tile), scale, load(_NOISE, noise + r, tile))
+        b = multiply_add(
+            load(tile, (r + 1, strip, 0), tile), scale, load(_NOISE, noise + r + 1, tile)
+        )
         store(tile, (r // 2, strip, 0), pack_words(a, b))
 
 

@@ -32,6 +32,7 @@ from lowdim.sources.sparse import checked_sparse
 _BAND_BYTES = 2**28  # chunks that lie side by side are joined up to this size
 _SAMPLE_BYTES = 2**24
 _FIRST_ROWS = 2**13
+SMALL_BYTES = 2**23  # fetching so little costs less than a task for each chunk
 
 
 class Window(NamedTuple):
@@ -219,6 +220,22 @@ def _numbers_of(partition: Any, name: str, not_numeric: Sequence[int]) -> Array:
     if unexpected := [j for j in shard.not_numeric if j not in not_numeric]:
         raise ValueError(shard.why_not_numeric(unexpected[0]))
     return shard.array
+
+
+def fetched_if_small(data: Any) -> Any:
+    """A small, dense Dask array as a NumPy array. Anything else stays as it is."""
+    is_dense = is_dask(data) and type(getattr(data, "_meta", None)) is np.ndarray
+    if not (is_dense and data.ndim == 2 and 0 < data.nbytes <= _small_bytes()):
+        return data
+    graph = data.__dask_graph__()  # holds the chunks themselves, if they were persisted here
+    chunks = [[graph.get(key) for key in row] for row in data.__dask_keys__()]
+    if not all(type(chunk) is np.ndarray for row in chunks for chunk in row):
+        return data.compute(scheduler=settings().client)
+    return np.concatenate([np.hstack(row) if len(row) > 1 else row[0] for row in chunks])
+
+
+def _small_bytes() -> int:
+    return min(SMALL_BYTES, settings().memory // 16)
 
 
 def dask_shard(data: Any, name: str, is_beside: bool = False) -> Shard:

@@ -16,7 +16,7 @@ import numpy as np
 
 from lowdim.sources import direct
 from lowdim.sources.arrays import object_shard
-from lowdim.sources.dask_shards import dask_shard, is_dask
+from lowdim.sources.dask_shards import dask_shard, fetched_if_small, is_dask
 from lowdim.sources.files import FileShard, Layout
 from lowdim.sources.formats import NO_OPTIONS, Options, ScanOptions, reader_for
 from lowdim.sources.npy import is_npy, npy_shard, raw_shard, read_npy_header
@@ -132,7 +132,7 @@ def as_named_source(X: Any, wanted: list[str] | None, name: str = "X") -> Source
         found = _positions(X.column_names, wanted, X.name)
         source = X if found is None else X.select(found)
     else:
-        shards = _shards(X, name)
+        shards = _shards(fetched_if_small(X), name)
         source = Source(shards, _positions(shards[0].column_names, wanted, shards[0].name))
     if source.shape[1] == 0:
         raise ValueError(
