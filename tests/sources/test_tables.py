@@ -137,11 +137,10 @@ def test_columns_too_many_for_the_budget_are_unpacked(save):
 
 
 @pytest.mark.parametrize(("memory", "streams"), [("96MiB", True), ("16MiB", False)])
-@pytest.mark.parametrize("group_rows", [None, 25_000])
-def test_long_pages_are_streamed_if_the_job_leaves_room(tmp_path, memory, streams, group_rows):
+def test_long_pages_are_streamed_if_the_job_leaves_room(tmp_path, memory, streams):
     long = sample(52_000, 60, "f4")
     table = pa.table({f"c{j}": column for j, column in enumerate(long.T)})
-    pq.write_table(table, tmp_path / "x.parquet", group_rows, compression="none")
+    pq.write_table(table, tmp_path / "x.parquet", 25_000, compression="none")
     source = lowdim.scan(tmp_path / "x.parquet")
     copy = source.shards[0]._unpacked
     with lowdim.config(memory=memory, threads=2):

@@ -137,13 +137,13 @@ class DecodedShard(LibraryShard):
         return self._decoding_bytes(self._width_decoded(columns)) <= self._limit()
 
     def blocks(self, spans: Spans, columns: Columns) -> Iterator[Array]:
-        stop, has_no_copy = spans.starts.stop, self._unpacked.is_empty
-        if self._is_direct(columns) or (has_no_copy and spans.roomy and self.room_wanted(columns)):
+        stop = spans.starts.stop
+        if self._is_direct(columns) or (spans.roomy and self.room_wanted(columns)):
             with self._reading(), self._pieces(columns) as piece_at:
                 cursor = Cursor(piece_at)
                 for span in spans:
                     yield cursor.take(span.start, span.stop)
-        elif has_no_copy and self._is_short_head(stop):
+        elif self._unpacked.is_empty and self._is_short_head(stop):
             head = np.empty((stop, self.shape[1]), self.dtype, "F")
             for top, left, tile in self._tiles(stop):
                 head[top : top + len(tile), left : left + tile.shape[1]] = tile[: stop - top]
