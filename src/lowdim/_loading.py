@@ -10,8 +10,8 @@ from lowdim.passes.sweep import require_memory
 from lowdim.sources.archives import open_zip, read_arrays
 from lowdim.sources.files import MOST_COLUMNS
 from lowdim.sources.outputs import StrPath
+from lowdim.sources.paths import matching_paths
 from lowdim.sources.remote import RemotePath, is_url
-from lowdim.sources.scan import _paths
 
 _DAMAGE = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
 
@@ -19,7 +19,7 @@ _DAMAGE = ArithmeticError, AttributeError, LookupError, RecursionError, TypeErro
 def load(path: StrPath) -> Any:
     """Open a saved model or accumulator. Nothing in the file is unpickled or run."""
     is_remote = is_url(path) or isinstance(path, RemotePath)
-    path, *others = _paths(path) if is_remote else [Path(path).expanduser()]
+    path, *others = matching_paths(path) if is_remote else [Path(path).expanduser()]
     if others:
         raise ValueError(f"load opens one model, but both {path} and {others[0]} match")
     with open_zip(path) as archive:

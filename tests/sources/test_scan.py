@@ -154,7 +154,7 @@ def test_unclear_requests_name_the_remedy(tmp_path):
     assert len(scan(tmp_path / "two.npz", key="test")) == 5
     for what, options, message in [
         (tmp_path / "two.npz", {}, r"pick one of \['train', 'test'\]"),
-        (tmp_path / "two.npz", {"key": "x"}, "no array 'x'"),
+        (tmp_path / "two.npz", {"key": "x"}, "no matrix 'x'"),
         (tmp_path / "a.npz", {}, "not an .npz"),
         (tmp_path / "a.bin", {}, "give its dtype and shape"),
         (tmp_path / "none*.npy", {}, "No file matches"),

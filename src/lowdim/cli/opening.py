@@ -15,7 +15,8 @@ from lowdim._model import HEADER_KEY
 from lowdim.cli.options import READING, columns
 from lowdim.sources import Source
 from lowdim.sources.formats import UnknownLabels, reader_for
-from lowdim.sources.scan import _paths, holds_vector, natural_order
+from lowdim.sources.paths import matching_paths, natural_order
+from lowdim.sources.scan import holds_vector
 from lowdim.sources.shard import Shard
 
 _TABLES = "text", "parquet", "arrow"
@@ -31,7 +32,7 @@ def input_paths(args: argparse.Namespace) -> list[Path]:
             "the files come in alphabetical order, with 10 before 2; quote the pattern, as in "
             "'part*.npy', to take them in numerical order"
         )
-    return [path for pattern in args.input for path in _paths(pattern)]
+    return [path for pattern in args.input for path in matching_paths(pattern)]
 
 
 def is_model(path: Path) -> bool:
@@ -46,7 +47,7 @@ def names_files(text: str) -> bool:
     if not Path(text).suffix:
         return False
     try:
-        return bool(_paths(text))
+        return bool(matching_paths(text))
     except FileNotFoundError:
         return False
 

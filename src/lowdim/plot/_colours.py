@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lowdim.plot._axes import PLAIN, Axes, label, legend, matplotlib
-from lowdim.sources.scan import natural_order
+from lowdim.sources.paths import natural_order
 from lowdim.sources.shard import Array
 
 _MOST_GROUPS = 20

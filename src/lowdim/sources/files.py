@@ -15,12 +15,21 @@ import numpy as np
 
 from lowdim.sources import direct
 from lowdim.sources.remote import REQUEST_BYTES
-from lowdim.sources.shard import Array, Columns, Shard, Spans, check_dtype, check_matrix, pick
+from lowdim.sources.shard import (
+    Array,
+    Columns,
+    Shard,
+    Spans,
+    check_dtype,
+    check_matrix,
+    kept_width,
+    pick,
+)
 
 Take = Callable[[int, int], Array]
 _READ_AHEAD = 32 * 2**20
 _STAGE_BYTES = 2**18  # of whole columns, read at once; within what a sweep allows each thread
-_READ_COST = 2**13  # a call takes as long as copying this many bytes
+CALL_BYTES = 2**13  # reading this many more costs as much as another call
 MOST_COLUMNS = 2**31 - 1
 _MOST_EMPTY_COLUMNS = 2**24  # of a file with no rows, whose size vouches for nothing
 
@@ -140,7 +149,7 @@ class FileShard(StoredShard):
 
     def _skips_much(self, columns: Any) -> bool:
         """Whether a slice leaves out so much of each row that a read for each row pays."""
-        kept = len(range(self.shape[1])[columns]) if isinstance(columns, slice) else self.shape[1]
+        kept = kept_width(self.shape[1], columns) if isinstance(columns, slice) else self.shape[1]
         return (self.shape[1] - kept) * self.dtype.itemsize > (
             REQUEST_BYTES if self._is_remote else 2**15
         )
@@ -148,7 +157,7 @@ class FileShard(StoredShard):
     def row_bytes(self, columns: Any) -> int:
         copies = 3 if self._is_remote else 1  # an answer comes in pieces, which are joined
         if self._skips_much(columns):
-            return copies * len(range(self.shape[1])[columns]) * self.dtype.itemsize
+            return copies * kept_width(self.shape[1], columns) * self.dtype.itemsize
         return (direct.BUFFERS if self._bypasses_cache else copies) * super().row_bytes(columns)
 
     def _slab_blocks(self, file: IO[bytes], spans: Spans, columns: Any) -> Iterator[Array]:
@@ -186,7 +195,7 @@ class FileShard(StoredShard):
         height, size = self.shape[0], self.dtype.itemsize
         at_once = _STAGE_BYTES // (height * size)
         unwanted = (np.ptp(numbers) + 1) * height - target.size
-        if at_once < 16 or unwanted * size > _READ_COST * len(numbers):
+        if at_once < 16 or unwanted * size > CALL_BYTES * len(numbers):
             starts = self._offset + (numbers.astype(np.int64) * height + first) * size
             for start, column in zip(starts.tolist(), target, strict=True):
                 self._read(file, start, column)

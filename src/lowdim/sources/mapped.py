@@ -8,7 +8,16 @@ import numpy as np
 import scipy.sparse
 
 from lowdim.sources.arrays import check_unmasked
-from lowdim.sources.shard import Array, Columns, Shard, Spans, check_dtype, pick, working_dtype
+from lowdim.sources.shard import (
+    Array,
+    Columns,
+    Shard,
+    Spans,
+    check_dtype,
+    kept_width,
+    pick,
+    working_dtype,
+)
 from lowdim.sources.sparse import canonical_rows, checked_sparse, pick_sparse
 
 _PROBE_ROWS = 8
@@ -90,7 +99,7 @@ class FunctionShard(Shard):
         if self.inner.sparse:
             copies = _COPIES * self.inner.row_entries() * (self._given.itemsize + 8)
             return self.inner.sparse_row_bytes() + copies
-        width = len(np.arange(self.inner.shape[1])[self._columns])
+        width = kept_width(self.inner.shape[1], self._columns)
         return self.inner.row_bytes(self._columns) + _COPIES * width * self._given.itemsize
 
     def row_bytes(self, columns: Columns) -> int:

@@ -1,26 +1,23 @@
 """From what a user has to a `Source`."""
 
-import collections
 import contextvars
-import errno
-import glob
 import numbers
 import os
-import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Unpack, cast, overload
+from typing import Any, Unpack, overload
 
 import numpy as np
 
 from lowdim.sources import direct
 from lowdim.sources.arrays import object_shard
+from lowdim.sources.choice import places_by_name
 from lowdim.sources.dask_shards import dask_shard, fetched_if_small, is_dask
 from lowdim.sources.files import FileShard, Layout
 from lowdim.sources.formats import NO_OPTIONS, Options, ScanOptions, reader_for
 from lowdim.sources.npy import is_npy, npy_shard, raw_shard, read_npy_header
-from lowdim.sources.remote import RemotePath, find_files, is_url
+from lowdim.sources.paths import matching_paths
 from lowdim.sources.shard import Shard, check_dtype
 from lowdim.sources.source import Source
 from lowdim.sources.stream import ONE_PASS_ONLY, Stream, is_one_shot
@@ -105,7 +102,7 @@ def _shards(
     shards = []
     for part, name in parts:
         if isinstance(part, str | os.PathLike):
-            shards += _file_shards(_paths(part, storage_options), options)
+            shards += _file_shards(matching_paths(part, storage_options), options)
         elif isinstance(part, Source):
             raise TypeError(f"{name} is already a Source; scan its files or arrays instead")
         elif given := options.given():
@@ -129,29 +126,17 @@ def as_named_source(X: Any, wanted: list[str] | None, name: str = "X") -> Source
     if is_one_shot(X):
         raise TypeError(f"{name} {ONE_PASS_ONLY}")
     if isinstance(X, Source):
-        found = _positions(X.column_names, wanted, X.name)
+        found = places_by_name(X.column_names, wanted, X.name)
         source = X if found is None else X.select(found)
     else:
         shards = _shards(fetched_if_small(X), name)
-        source = Source(shards, _positions(shards[0].column_names, wanted, shards[0].name))
+        source = Source(shards, places_by_name(shards[0].column_names, wanted, shards[0].name))
     if source.shape[1] == 0:
         raise ValueError(
             f"{source.name} has 0 feature(s) (shape={source.shape}) while a minimum of 1 is "
             "required."
         )
     return source
-
-
-def _positions(names: list[str] | None, wanted: list[str] | None, name: str) -> list[int] | None:
-    if not names or not wanted or names == wanted or not set(names).issuperset(wanted):
-        return None
-    here, there = collections.Counter(names), collections.Counter(wanted)
-    if twice := [column for column in wanted if here[column] > 1 or there[column] > 1]:
-        raise ValueError(
-            f"the columns of {name} cannot be matched by name, since several are named {twice[0]!r}"
-        )
-    position = {column: j for j, column in enumerate(names)}
-    return [position[column] for column in wanted]
 
 
 def as_stream(X: Any) -> Stream | None:
@@ -163,7 +148,7 @@ def as_stream(X: Any) -> Stream | None:
 
 def holds_vector(pattern: str | os.PathLike[str]) -> bool:
     """Whether the first file that matches is a 1-D `.npy`."""
-    path = _paths(pattern)[0]
+    path = matching_paths(pattern)[0]
     if path.suffix.lower() != ".npy":
         return False
     with path.open("rb") as file:
@@ -186,25 +171,6 @@ def _check_layout(shape: Any, order: Any, offset: Any) -> None:
 
 def _is_shard(part: Any) -> bool:
     return isinstance(part, str | os.PathLike) or len(getattr(part, "shape", ())) == 2
-
-
-def _paths(pattern: Any, storage_options: Any = None) -> list[Path]:
-    """For a URL they are `RemotePath`s, which readers can use in the same way."""
-    if isinstance(pattern, RemotePath):
-        return [cast(Path, pattern)]
-    if is_url(pattern):
-        return sorted(find_files(pattern, storage_options), key=lambda p: natural_order(str(p)))
-    name = os.path.expanduser(pattern)
-    if os.path.exists(name):
-        return [Path(name)]
-    if matches := glob.glob(name, recursive=True):
-        return [Path(match) for match in sorted(matches, key=natural_order)]
-    raise FileNotFoundError(errno.ENOENT, "No file matches", name)
-
-
-def natural_order(name: str) -> tuple[list[Any], str]:
-    pieces = re.split(r"([0-9]+)", name)
-    return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name
 
 
 def _file_shards(paths: list[Path], options: Options) -> list[Shard]:

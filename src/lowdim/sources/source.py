@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from lowdim.sources.choice import as_slice_if_possible, column_numbers
 from lowdim.sources.extras import require
 from lowdim.sources.mapped import FunctionShard
 from lowdim.sources.shard import Array, Columns, Shard, Spans
@@ -41,20 +42,7 @@ class Source:
     def __init__(self, shards: Sequence[Shard], columns: Any = None) -> None:
         first = shards[0]
         for shard in shards[1:]:
-            if shard.shape[1] != first.shape[1]:
-                raise ValueError(
-                    f"{shard.name} has {shard.shape[1]} columns, but {first.name} has "
-                    f"{first.shape[1]}"
-                )
-            if shard.column_names != first.column_names:
-                raise ValueError(f"{shard.name} and {first.name} name their columns differently")
-            if shard.missing_code != first.missing_code:
-                raise ValueError(f"{shard.name} and {first.name} mark missing values differently")
-            if (theirs := list(_stored(shard).label_names)) != list(_stored(first).label_names):
-                raise ValueError(
-                    f"{shard.name} has the label columns {theirs}, but {first.name} has "
-                    f"{list(_stored(first).label_names)}"
-                )
+            _check_alike(shard, first)
         self.label_names = list(_stored(first).label_names)
         self.missing_code = first.missing_code
         self.shards = tuple(shards)
@@ -63,8 +51,8 @@ class Source:
         self._numbers: Any = range(first.shape[1])
         self.column_names = first.column_names
         if columns is not None:
-            self._numbers = _column_numbers(columns, first)
-            self._columns = _as_slice_if_possible(self._numbers)
+            self._numbers = column_numbers(columns, first)
+            self._columns = as_slice_if_possible(self._numbers)
             if first.column_names:
                 self.column_names = [first.column_names[j] for j in self._numbers]
         for shard in shards:
@@ -227,7 +215,7 @@ class Source:
         """All rows of the columns from `start` to `stop`. It must not be changed."""
         n, numbers = len(self), self._numbers[start:stop]
         columns = (
-            slice(start, stop) if isinstance(numbers, range) else _as_slice_if_possible(numbers)
+            slice(start, stop) if isinstance(numbers, range) else as_slice_if_possible(numbers)
         )
         slab, first = None, 0
         for shard in self.shards:
@@ -271,6 +259,22 @@ class Source:
         return f"{shard.name}, row {row - self._ends[index] + shard.shape[0]}, column {label}"
 
 
+def _check_alike(shard: Shard, first: Shard) -> None:
+    if shard.shape[1] != first.shape[1]:
+        raise ValueError(
+            f"{shard.name} has {shard.shape[1]} columns, but {first.name} has {first.shape[1]}"
+        )
+    if shard.column_names != first.column_names:
+        raise ValueError(f"{shard.name} and {first.name} name their columns differently")
+    if shard.missing_code != first.missing_code:
+        raise ValueError(f"{shard.name} and {first.name} mark missing values differently")
+    if (theirs := list(_stored(shard).label_names)) != list(_stored(first).label_names):
+        raise ValueError(
+            f"{shard.name} has the label columns {theirs}, but {first.name} has "
+            f"{list(_stored(first).label_names)}"
+        )
+
+
 def refuse_repeats(names: Sequence[str], origin: str, user: str) -> None:
     if twice := [name for name, count in collections.Counter(names).items() if count > 1]:
         raise ValueError(
@@ -295,36 +299,3 @@ def sparse_matrix(source: Source) -> Any:
         return None
     whole = isinstance(source._columns, slice) and source.shape == shard.shape
     return shard.matrix if whole else shard.matrix[:, source._columns]
-
-
-def _column_numbers(columns: Any, shard: Shard) -> Array:
-    width = shard.shape[1]
-    chosen = np.arange(width)[columns] if isinstance(columns, slice) else np.atleast_1d(columns)
-    if chosen.ndim != 1 or not chosen.size:
-        raise ValueError(f"columns must pick at least one column from a flat list, not {columns!r}")
-    if chosen.dtype.kind in "UO":
-        numbers = {name: j for j, name in enumerate(shard.column_names or [])}
-        if unknown := [name for name in chosen.tolist() if name not in numbers]:
-            labels = [name for name in unknown if name in shard.label_names]
-            note = f"; {labels} are labels, not numbers" if labels else ""
-            raise ValueError(f"{shard.name} has no columns named {unknown}{note}")
-        if len(numbers) < width:
-            counts = collections.Counter(shard.column_names)
-            if twice := [name for name in chosen.tolist() if counts[name] > 1]:
-                raise ValueError(f"{shard.name} has several columns named {twice[0]!r}")
-        return np.array([numbers[name] for name in chosen])
-    if chosen.dtype.kind == "b":
-        if len(chosen) != width:
-            raise ValueError(f"the columns mask has {len(chosen)} entries for {width} columns")
-        return _column_numbers(np.flatnonzero(chosen), shard)
-    if chosen.dtype.kind not in "iu":
-        raise TypeError(f"columns must be numbers, names, a slice or a mask, not {columns!r}")
-    chosen = chosen.astype(np.intp)
-    if (outside := chosen[(chosen < -width) | (chosen >= width)]).size:
-        raise ValueError(f"{shard.name} has {width} columns, so there is no column {outside[0]}")
-    return chosen % width
-
-
-def _as_slice_if_possible(numbers: Array) -> Columns:
-    consecutive = (np.diff(numbers) == 1).all()
-    return slice(int(numbers[0]), int(numbers[-1]) + 1) if consecutive else numbers

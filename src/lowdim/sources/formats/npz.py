@@ -8,7 +8,7 @@ from typing import IO
 
 from lowdim.sources.archives import open_zip, read_member
 from lowdim.sources.files import FileShard, Layout
-from lowdim.sources.formats import Options
+from lowdim.sources.formats import Options, choose_key
 from lowdim.sources.formats.stored_sparse import PARTS, StoredSparseShard
 from lowdim.sources.npy import parse_header, read_npy_header, reshaped
 from lowdim.sources.scratch import Unpacked
@@ -63,27 +63,18 @@ def _member_shard(path: Path, key: str | None, shape: tuple[int, int] | None) ->
             if m.filename.endswith(".npy")
         }
 
-        def header(key: str) -> Layout:
-            with archive.open(members[key]) as file:
-                return read_npy_header(file, members[key].file_size, f"{path}[{key}]")
-
         def shape_of(key: str) -> tuple[int, ...]:
             with archive.open(members[key]) as file:
                 return parse_header(file, f"{path}[{key}]").shape
 
-        if key is None:
-            arrays = [key for key in members if len(shape_of(key)) > 1]
-            matrices = arrays if len(members) > 1 else list(members)
-            if len(matrices) != 1:
-                shown = matrices or list(members)
-                raise ValueError(
-                    f"{path} holds {len(matrices)} matrices; pick one of {shown} with key"
-                )
-            key = matrices[0]
-        elif key not in members:
-            raise ValueError(f"{path} has no array {key!r}; it holds {list(members)}")
+        matrices = list(members)
+        if key is None and len(members) > 1:
+            matrices = [name for name in members if len(shape_of(name)) > 1]
+        key = choose_key(path, key, matrices, list(members))
         member, name = members[key], f"{path}[{key}]"
-        layout = reshaped(header(key), shape, member.file_size, name)
+        with archive.open(member) as file:
+            layout = read_npy_header(file, member.file_size, name)
+    layout = reshaped(layout, shape, member.file_size, name)
     if member.compress_type == zipfile.ZIP_STORED:
         with path.open("rb") as file:
             # A member's 30-byte local header ends with the lengths of the two fields after it.

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from lowdim.sources.files import FileShard, Layout, open_unbuffered
+from lowdim.sources.files import CALL_BYTES, FileShard, Layout, open_unbuffered
 from lowdim.sources.formats import Options, check_labels
 from lowdim.sources.shard import Array, Columns, Shard, Spans
 
@@ -20,7 +20,6 @@ _COUNTS = np.array([2, _MISSING, 1, 0], np.int8)
 # The four genotypes of each byte, as one word.
 _WORDS = _COUNTS[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3].view(np.uint32).ravel()
 _PIECE = 2**16  # bytes decoded at a time, which stay in cache
-_CALL_BYTES = 2**13  # reading this many more costs as much as another call
 _FAM = ["FID", "IID", "father", "mother", "sex", "phenotype"]
 _LABEL_ROWS = 2**14
 
@@ -109,7 +108,7 @@ class BedShard(FileShard):
     ) -> Iterator[tuple[int, Array]]:
         """The bytes from `low` to `high` of the chosen variants, a few variants at a time."""
         whole = self._variant_bytes
-        together = isinstance(chosen, range) and whole - (high - low) <= _CALL_BYTES
+        together = isinstance(chosen, range) and whole - (high - low) <= CALL_BYTES
         length = whole if together else high - low
         buffer = np.empty((max(_PIECE // length, 1), length), np.uint8)
         for first in range(0, len(chosen), len(buffer)):
