@@ -98,7 +98,7 @@ def find_top(
         operator = _Scaled.if_needed(matrix, _probe(matrix, random))
         floor = 2e-13 if matrix.epsilon < 1e-10 else 20 * matrix.epsilon
         goal = Goal(int(k), which == "magnitude", tol, floor, max_iter)
-        ritz = _iterate(operator, goal, method, guesses, random)
+        ritz = find_ritz_pairs(operator, goal, method, guesses, random)
 
         fix_signs(ritz.vectors, 1e-9)
         gaps = np.empty_like(ritz.vectors)
@@ -212,7 +212,7 @@ class _Scaled(Operator):
         return self._matrix._fault()
 
 
-def _iterate(
+def find_ritz_pairs(
     operator: Operator, goal: Goal, method: str, guesses: Array, random: np.random.Generator
 ) -> Ritz:
     n, k = operator.size, goal.k

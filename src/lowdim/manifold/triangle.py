@@ -14,7 +14,7 @@ from lowdim.kernels.tiles import aligned_zeros
 from lowdim.linalg import ConvergenceWarning
 from lowdim.linalg.lanczos import Goal
 from lowdim.linalg.operators import Operator
-from lowdim.linalg.top import _iterate
+from lowdim.linalg.top import find_ritz_pairs
 from lowdim.passes.threads import Team
 from lowdim.sources.shard import Array
 
@@ -67,7 +67,7 @@ class Triangle:
         """Classical scaling, from the algebraically largest eigenvalues of -J D**2 J / 2."""
         goal = Goal(n_components, False, _TOL, _FLOOR, _MAX_ITER)
         no_guesses, random = np.empty((0, self.size)), np.random.default_rng(0)
-        ritz = _iterate(_InnerProducts(self, team), goal, "auto", no_guesses, random)
+        ritz = find_ritz_pairs(_InnerProducts(self, team), goal, "auto", no_guesses, random)
         if ritz.n_iter >= _MAX_ITER:
             message = f"the eigensolver had not converged after {_MAX_ITER:,} products"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)

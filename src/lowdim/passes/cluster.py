@@ -26,7 +26,7 @@ from lowdim.sources import Source
 from lowdim.sources.arrays import ArrayShard
 from lowdim.sources.dask_shards import DaskShard, Window, holding
 from lowdim.sources.shard import Shard
-from lowdim.sources.source import _stored
+from lowdim.sources.source import stored_shard
 
 FEWEST_TASKS, MOST_TASKS = 12, 16_384
 # A round's result goes to the caller, so that a checkpoint can keep it and no worker can lose it.
@@ -71,7 +71,7 @@ def runs_on_dask(source: Source) -> bool:
 
 
 def _storage(source: Source) -> Iterator[Shard]:
-    for shard in map(_stored, source.shards):
+    for shard in map(stored_shard, source.shards):
         yield from _storage(shard.source) if hasattr(shard, "source") else [shard]
 
 
@@ -87,11 +87,11 @@ def _feeds(source: Source) -> list[Feed]:
             return []
         return [
             _feed(shard, 1, lambda w: numbers.searchsorted([w.columns.start, w.columns.stop]))
-            for shard in map(_stored, real.shards)
+            for shard in map(stored_shard, real.shards)
             if isinstance(shard, DaskShard) and shard.shape[0]
         ]
     feeds, base = [], 0
-    for shard in map(_stored, source.shards):
+    for shard in map(stored_shard, source.shards):
         if isinstance(shard, DaskShard) and shard.shape[0]:
             feeds.append(_feed(shard, 0, lambda w, at=base: (at + w.rows.start, at + w.rows.stop)))
         base += shard.shape[0]

@@ -24,7 +24,7 @@ from lowdim.passes.threads import Cancelled, run_lanes
 from lowdim.sources import Source
 from lowdim.sources.remote import REQUEST_BYTES, RemotePath
 from lowdim.sources.shard import Array
-from lowdim.sources.source import _stored
+from lowdim.sources.source import stored_shard
 
 T = TypeVar("T")
 Blocks = Iterator[tuple[int, Array]]
@@ -205,7 +205,7 @@ def _stretch_edges(source: Source, count: int, on_dask: bool = False) -> list[in
     ends = list(itertools.accumulate((shard.shape[0] for shard in source.shards), initial=0))
     for i, edge in enumerate(edges[:-1]):
         index = bisect.bisect_right(ends, edge) - 1
-        shard, base = _stored(source.shards[index]), ends[index]
+        shard, base = stored_shard(source.shards[index]), ends[index]
         edges[i] = base if on_dask and shard.unpacks else base + shard.start_before(edge - base)
     return sorted(set(edges))
 

@@ -43,7 +43,7 @@ class Source:
         first = shards[0]
         for shard in shards[1:]:
             _check_alike(shard, first)
-        self.label_names = list(_stored(first).label_names)
+        self.label_names = list(stored_shard(first).label_names)
         self.missing_code = first.missing_code
         self.shards = tuple(shards)
         self._ends = list(itertools.accumulate(shard.shape[0] for shard in shards))
@@ -79,13 +79,13 @@ class Source:
     @property
     def paths(self) -> list[Path]:
         """The local files that are read."""
-        found = (p for shard in self.shards for p in (shard.path, *_stored(shard).companions))
+        found = (p for shard in self.shards for p in (shard.path, *stored_shard(shard).companions))
         return [path for path in found if isinstance(path, Path)]
 
     def label_batches(self) -> Iterator[Any]:
         """Yield the label columns of all rows, in order, as Arrow record batches."""
         for shard in self.shards if self.label_names else ():
-            yield from _stored(shard).labels()
+            yield from stored_shard(shard).labels()
 
     def read_labels(self) -> dict[str, Array]:
         """Each label column by name, whole and in memory."""
@@ -195,7 +195,7 @@ class Source:
 
     def sample(self, block_rows: int, count: int) -> Iterator[tuple[int, Array]]:
         """About `count` blocks: evenly spread, or the first ones where that would cost a pass."""
-        if all(_stored(shard).seeks for shard in self.shards):
+        if all(stored_shard(shard).seeks for shard in self.shards):
             return self.blocks(block_rows, every=len(self) // count)
         return self.blocks(block_rows, stop=min(block_rows * count, len(self)))
 
@@ -268,10 +268,10 @@ def _check_alike(shard: Shard, first: Shard) -> None:
         raise ValueError(f"{shard.name} and {first.name} name their columns differently")
     if shard.missing_code != first.missing_code:
         raise ValueError(f"{shard.name} and {first.name} mark missing values differently")
-    if (theirs := list(_stored(shard).label_names)) != list(_stored(first).label_names):
+    if (theirs := list(stored_shard(shard).label_names)) != list(stored_shard(first).label_names):
         raise ValueError(
             f"{shard.name} has the label columns {theirs}, but {first.name} has "
-            f"{list(_stored(first).label_names)}"
+            f"{list(stored_shard(first).label_names)}"
         )
 
 
@@ -282,9 +282,9 @@ def refuse_repeats(names: Sequence[str], origin: str, user: str) -> None:
         )
 
 
-def _stored(shard: Shard) -> Shard:
+def stored_shard(shard: Shard) -> Shard:
     """The shard under any that wrap it as their `inner`, and keep its rows."""
-    return _stored(shard.inner) if hasattr(shard, "inner") else shard
+    return stored_shard(shard.inner) if hasattr(shard, "inner") else shard
 
 
 def _with_nan_for(code: int, fn: Callable[[Any], Any], rows: Array) -> Any:
