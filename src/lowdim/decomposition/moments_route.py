@@ -24,7 +24,7 @@ from lowdim.decomposition.spectrum import (
 from lowdim.kernels._cpu import INTEGER_PRODUCTS
 from lowdim.kernels.moments import ROUNDING, uncentre
 from lowdim.kernels.spectrum import are_within
-from lowdim.kernels.tiled_moments import rounded_error, single_error
+from lowdim.kernels.tiled_moments import NARROW_COLUMNS, rounded_error, single_error
 from lowdim.linalg import ConvergenceWarning
 from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap, working_dtype
 from lowdim.passes.moments import (
@@ -155,9 +155,8 @@ def _choose_level(rows: Rows, request: Request) -> tuple[int, _Basis | None]:
     if is_exact or is_thinly_filled(source):
         return _DOUBLE, None
     # Narrow data is bound by memory, and small jobs are instant, in either precision.
-    single = (
-        working_dtype(source.dtype) == FLOAT32 and request.tol > 1e-8 and p > 16 and n * p * p > 2e7
-    )
+    is_large = p > (NARROW_COLUMNS if source.by_columns else 16) and n * p * p > 2e7
+    single = working_dtype(source.dtype) == FLOAT32 and request.tol > 1e-8 and is_large
     if not single and not _may_rotate(request):
         return _DOUBLE, None
     may_round = single and _may_round(rows, request)

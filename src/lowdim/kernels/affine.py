@@ -5,6 +5,7 @@ Shifting before the product keeps a large offset from cancelling.
 
 from typing import Any
 
+import numpy as np
 from numba.extending import register_jitable
 
 from lowdim.kernels._compile import inner, kernel
@@ -15,11 +16,11 @@ from lowdim.kernels._simd import (
     multiply_add,
     splat,
     store,
-    store_first,
     widen,
 )
+from lowdim.kernels.column_tiles import DEPTH, add_column_product, fill_columns, write_columns
 from lowdim.kernels.products import multiply
-from lowdim.kernels.tiles import Array, fill_tile, new_tile, patch
+from lowdim.kernels.tiles import Array, fill_tile, new_tile, patch, write_in_order
 
 TILE_ROWS = 48
 
@@ -32,13 +33,13 @@ def new_scratch(columns: int, dtype: Any) -> Array:
 @inner
 def _write_rows(product: Array, count: int, bias: Array, out: Array, start: int) -> bool:
     """Copy `product + bias` out of its tile, and tell whether it is finite."""
-    probe = splat(0, product)
+    probe, flat = splat(0, product), out.reshape(out.size)
     for r in range(count):
         row_probe = splat(0, product)
         for strip in range(product.shape[1]):
             j = strip * lanes(product)
             values = load(product, (r, strip, 0), product) + load(bias, j, product)
-            store_first(out, (start + r, j), values, out.shape[1] - j)
+            write_in_order(flat, (start + r) * out.shape[1] + j, values)
             row_probe = multiply_add(values, 0, row_probe)
         probe = probe + row_probe
     return lane_sum(probe) == 0
@@ -58,6 +59,26 @@ def map_rows(
         fill_tile(rows, start, count, shift, tile)
         multiply(tile, count, factor, product, patch(rows, start + count, count, 0, rows.shape[1]))
         if not _write_rows(product, count, bias, out, start):
+            return False
+    return True
+
+
+@kernel
+def map_columns(
+    rows: Array, shift: Array, factor: Array, bias: Array, out: Array, tile: Array, product: Array
+) -> bool:
+    """As `map_rows`, with column tiles as scratch. `tile` takes a panel of columns at a time."""
+    p, outputs = rows.shape[1], out.shape[1]
+    for start in range(0, len(rows), DEPTH):
+        count = min(DEPTH, len(rows) - start)
+        for c in range(outputs):
+            for strip in range(-(-count // lanes(product))):
+                store(product, (c, strip, 0), splat(0, product))
+        for left in range(0, p, len(tile)):
+            right = min(left + len(tile), p)
+            fill_columns(rows, start, count, left, right, shift, tile, np.intp(0))
+            add_column_product(tile, count, factor, left, right, outputs, product)
+        if not write_columns(product, count, bias, out, start):
             return False
     return True
 

@@ -21,6 +21,7 @@ from lowdim.kernels import _double_double as dd
 from lowdim.kernels._compile import inner, kernel
 from lowdim.kernels._cpu import BLOCK_ROWS, INTEGER_PRODUCTS, REGISTER_BLOCKS
 from lowdim.kernels._simd import (
+    address,
     element,
     lanes,
     load,
@@ -30,6 +31,14 @@ from lowdim.kernels._simd import (
     store,
     store_first,
     widen,
+)
+from lowdim.kernels.column_tiles import (
+    DEPTH,
+    add_column_gram,
+    fill_columns,
+    is_column_major,
+    new_column_tile,
+    weigh_and_sum_columns,
 )
 from lowdim.kernels.moments import (
     COUNT,
@@ -60,6 +69,8 @@ from lowdim.kernels.tiles import Array, aligned_zeros, fill_tile, new_tile, upco
 # A multiple of 3 and of every lane count. So many products of bytes sum exactly in float32.
 TILE_ROWS = 240
 RUN_ROWS = 64 * 4 * TILE_ROWS
+# Up to these widths, column tiles are faster: for rows stored by rows, and by columns.
+_NARROW_ROWS, NARROW_COLUMNS = 12, 36
 _FIRST_RUN_ROWS = 16 * TILE_ROWS
 TILE_ROUNDING = 16 * 2.0**-52
 _SCRAMBLE = (5**0.5 - 1) / 2 / TILE_ROWS  # golden-ratio steps spread the tiles' dithers evenly
@@ -89,6 +100,7 @@ class Workspace(NamedTuple):
     squares: Floats
     terms: Array  # for paired or rounded products
     units: Floats
+    columns: Floats  # a column tile, unless there are too many or `tile` is not float64
     n_features: int
 
 
@@ -103,7 +115,10 @@ def new_workspace(n_features: int, dtype: Any, tile_rows: int = TILE_ROWS) -> Wo
     spare = np.zeros((side, side), dtype)
     narrow = aligned_zeros(2 * padded, dtype).reshape(2, padded)
     wide = aligned_zeros(3 * padded, np.float64).reshape(3, padded)
-    return Workspace(tile, spare, narrow[0], gram, wide[0], wide[1], narrow[1], wide[2], n_features)
+    is_narrow = tile.itemsize == 8 and n_features <= NARROW_COLUMNS and tile_rows > 1
+    columns = new_column_tile((n_features + 1) * is_narrow, np.float64)  # one for the weights
+    vectors = wide[0], wide[1], narrow[1], wide[2]
+    return Workspace(tile, spare, narrow[0], gram, *vectors, columns, n_features)
 
 
 @inner
@@ -160,6 +175,23 @@ def _is_ordinary(work: Workspace, count: int, moments: Floats) -> bool:
 
 
 @inner
+def _sweep_columns(
+    rows: Array, beside: Floats, weights: Floats, start: int, stop: int, work: Workspace, full: bool
+) -> None:
+    p, given, tile, zero = work.n_features, rows.shape[1], work.columns, np.intp(0)
+    for first in range(start, stop, DEPTH):
+        count = min(DEPTH, stop - first)
+        fill_columns(rows, first, count, zero, given, work.shift, tile, zero)
+        fill_columns(beside, first, count, zero, p - given, work.shift, tile, given)
+        weigh_and_sum_columns(tile, p, count, weights, first, work.sums)
+        if full:
+            piece = DEPTH * rows.itemsize
+            stride = rows.strides[1] if is_column_major(rows) else piece
+            ahead = address(rows) + (first + count) * rows.strides[0], given, stride, piece
+            add_column_gram(tile, p, count, work.gram, ahead)
+
+
+@inner
 def _sweep(
     moments: Floats,
     rows: Array,
@@ -177,6 +209,9 @@ def _sweep(
     """
     for j in range(len(work.sums)):
         work.sums[j] = work.squares[j] = 0.0
+    if len(work.columns) and (work.n_features <= _NARROW_ROWS or is_column_major(rows)):
+        _sweep_columns(rows, beside, weights, start, stop, work, wanted != _NONE)
+        return
     step = len(work.tile)
     for first in range(start, stop, step):
         count = min(step, stop - first)

@@ -22,6 +22,7 @@ from lowdim.kernels._simd import (
     load_first,
     prefetch,
     store,
+    store_first,
     transpose_square,
 )
 
@@ -104,6 +105,15 @@ def _fill_from_columns(rows: Array, start: int, count: int, shift: Array, tile: 
                     values = load_first(rows, (start + r, j), tile, 0)
                 store(tile, (r + lane, strip, 0), values)
             transpose_square(tile, (r, strip, 0), 1)
+
+
+@inner
+def write_in_order(flat: Array, index: int, values: Any) -> None:
+    """Store a vector whose spare lanes later calls will overwrite, since masked stores are slow."""
+    if index + lanes(values) <= len(flat):
+        store(flat, index, values)
+    else:
+        store_first(flat, index, values, len(flat) - index)
 
 
 @inner

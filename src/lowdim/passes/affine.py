@@ -1,6 +1,7 @@
 """Map every row of a source to an array or a file."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,8 @@ from numba import from_dtype, types
 from lowdim._config import settings
 from lowdim.kernels import affine
 from lowdim.kernels._compile import compile_for, strided
+from lowdim.kernels._cpu import VECTOR_BYTES
+from lowdim.kernels.column_tiles import new_column_tile
 from lowdim.kernels.tiles import as_kernel_input, kernel_dtype, new_tile
 from lowdim.passes.sparse import minus_row
 from lowdim.passes.sweep import Blocks, Cost, blame_block, plan_sweep, require_memory, sweep
@@ -39,10 +42,11 @@ def precision_of(matrix: Array, wanted: np.dtype[Any]) -> np.dtype[Any]:
 
 
 @functools.cache
-def _map_kernel(stored: np.dtype[Any], working: np.dtype[Any]) -> Any:
+def _map_kernel(by_columns: bool, stored: np.dtype[Any], working: np.dtype[Any]) -> Any:
     real, rows = from_dtype(working), strided(kernel_dtype(stored))
     vector, tile = real[::1], real[:, :, :]
-    return compile_for(affine.map_rows, rows, vector, tile, vector, real[:, ::1], tile, tile)
+    function = affine.map_columns if by_columns else affine.map_rows
+    return compile_for(function, rows, vector, tile, vector, real[:, ::1], tile, tile)
 
 
 @functools.cache
@@ -79,28 +83,36 @@ class AffineMap:
             self._shift, self._factor = _padded(centre, dtype), tiled(matrix, dtype)
             self._unshifted = centre - self._shift[: len(centre)]
             self._bias = _padded(offset - np.einsum("i,ij", self._unshifted, matrix), dtype)
-        self._idle_scratch: list[tuple[Array, ...]] = []  # each thread borrows its own
+        self._idle_scratch: list[list[tuple[Array, ...]]] = [[], []]  # each thread borrows its own
+        registers, outputs = len(matrix) * dtype.itemsize / VECTOR_BYTES, matrix.shape[1]
+        # Whether column tiles are the faster, for rows stored by rows and by columns.
+        self._suits_columns = outputs <= 4 / math.ceil(registers) and registers <= 2, outputs <= 12
         scratch = affine.TILE_ROWS * (2 * self.shape[0] + self.shape[1] + 96) * dtype.itemsize
         self.cost = Cost(matrix.size, lane_bytes=scratch, shared_bytes=self._factor.nbytes)
 
     def __getstate__(self) -> dict[str, Any]:
         """The packing suits only this CPU."""
         matrix = self._factor.reshape(len(self._factor), -1)[: self.shape[0], : self.shape[1]]
-        return self.__dict__ | {"_factor": matrix, "_idle_scratch": []}
+        return self.__dict__ | {"_factor": matrix, "_idle_scratch": [[], []]}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state | {"_factor": tiled(state["_factor"], state["dtype"])}
 
     def apply(self, rows: Array, out: Array) -> bool:
         """Write the map of `rows` to the C-ordered `out`. False if it is not finite."""
+        by_columns = len(rows) >= 64 and self._suits_columns[rows.strides[0] == rows.itemsize]
+        idle = self._idle_scratch[by_columns]
         try:
-            scratch = self._idle_scratch.pop()
+            scratch = idle.pop()
         except IndexError:
-            scratch = self._new_scratch(*self.shape)
-        kernel = _map_kernel(rows.dtype, self.dtype)
+            scratch = self._new_column_scratch() if by_columns else self._new_scratch(*self.shape)
+        kernel = _map_kernel(by_columns, rows.dtype, self.dtype)
         finite = kernel(as_kernel_input(rows), self._shift, self._factor, self._bias, out, *scratch)
-        self._idle_scratch.append(scratch)
+        idle.append(scratch)
         return finite
+
+    def _new_column_scratch(self) -> tuple[Array, ...]:
+        return tuple(new_column_tile(width, self.dtype) for width in (1, self.shape[1]))
 
     def _new_scratch(self, *widths: int) -> tuple[Array, ...]:
         return tuple(affine.new_scratch(width, self.dtype) for width in widths)

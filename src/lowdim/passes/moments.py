@@ -238,8 +238,8 @@ def _row_kernel() -> Any:
 
 
 def _workspace_type(tile: np.dtype[Any]) -> Any:
-    tile_type, *fields = map(typeof, new_workspace(1, tile))
-    return types.Tuple([tile_type.copy(layout="A"), *fields])
+    fields = map(typeof, new_workspace(1, tile))
+    return types.Tuple([f.copy(layout="A") if getattr(f, "ndim", 0) == 3 else f for f in fields])
 
 
 @functools.cache
