@@ -11,8 +11,8 @@ from lowdim.kernels.moments import FLOOR, ROUNDING, SCATTER, are_moderate, momen
 from lowdim.passes.moments import (
     Method,
     add_row_by_row,
+    find_moments,
     fold_blocks,
-    gather_moments,
     is_thinly_filled,
     moments_bytes,
     plan_moments,
@@ -247,7 +247,7 @@ def _summarise(
     row_by_row = _goes_row_by_row(source.shape, decay, sliding)
     sparse = decay == 1 and not row_by_row and is_thinly_filled(source)
     method = Method(row_by_row=row_by_row, decay=decay, weighted=weights.given, sparse=sparse)
-    return gather_moments(source, method, plan_moments(source, method, held_bytes), weights)
+    return find_moments(source, method, held_bytes, weights)
 
 
 def _checked_after_removal(moments: Moments) -> Moments:

@@ -141,6 +141,9 @@ class PCA(Transformer):
         if stream := as_stream(X):
             return self._fit_stream(stream, sample_weight)
         source = as_source(X)
+        is_frame = sample_weight is None and source.column_names and is_instant(source.array)
+        if is_frame and self._fit_instantly(source.array, source.column_names):
+            return self
         weights = Weights(sample_weight, len(source))
         if progress := current_checkpoint():
             progress.vouch_for(source, weights)
@@ -166,13 +169,13 @@ class PCA(Transformer):
         self._inputs = frozenset(source.paths)
         return self
 
-    def _fit_instantly(self, X: Array) -> bool:
+    def _fit_instantly(self, X: Any, names: list[str] | None = None) -> bool:
         n, p = X.shape
         if self.solver != "auto" or self.missing != "error" or n <= p:
             return False
         if fit := fit_instantly(X, make_request(self, p, X.dtype, n, n)):
             self._adopt(MomentSums(Accumulator(fit.moments, X.dtype)), fit.spectrum, 1)
-            self._set_features(p, None)
+            self._set_features(p, names)
             self._inputs = frozenset()
         return bool(fit)
 

@@ -7,9 +7,8 @@ import numpy as np
 
 from lowdim.kernels.spectrum import EPSILON, SINGLE_EPSILON
 from lowdim.passes.missing import check_missing
-from lowdim.sources.shard import Array
+from lowdim.sources.shard import Array, epsilon_of
 
-_EPSILONS = {"e": 2.0**-10, "f": SINGLE_EPSILON}
 _TRUTH_VALUES, _INTEGERS = (bool, np.bool_), (int, np.integer)
 _SOLVERS = ("auto", "covariance", "gram", "lanczos", "jacobi", "power", "sketch")
 # Repeats of rows add only null components, so this many are plenty.
@@ -69,7 +68,7 @@ def make_request(
         raise ValueError(f"random_state must be a non-negative integer or None, not {seed!r}")
     check_missing(pca.missing, pca.missing_value)
     narrow = data.itemsize <= 4
-    epsilon = _EPSILONS.get(data.char, EPSILON)
+    epsilon = epsilon_of(data)
     tol = float(pca.tol or (1e-5 if narrow else 1e-9))
     most = min(n_features, max(rows, int(min(weight, _MOST_REPEATS))))
     if pca.solver == "sketch":

@@ -12,6 +12,8 @@ from lowdim.linalg.basis import combine, orthonormalize_last
 from lowdim.linalg.operators import Product
 from lowdim.sources.shard import Array
 
+_CALL_WORK = 2e5  # Python's share of a step, in multiply-adds
+
 
 class Goal(NamedTuple):
     k: int
@@ -96,9 +98,10 @@ class Krylov:
             self.grow()
             if self.count < k or not (self.is_full or self.n_iter >= min(next_check, max_iter)):
                 continue
-            # Solving T may cost more than a step, so that the two are kept in balance.
-            step_cost = self.width * self._operator.size * (self.count + work)
-            next_check = self.n_iter + int(4 * self.count**3 / step_cost)
+            # Checks cost time, and so do the steps taken after convergence. This balances the two.
+            step_cost = _CALL_WORK + self.width * self._operator.size * (self.count + work)
+            check_cost = _CALL_WORK + 500 * self.count**2 + 2 * self.count**3
+            next_check = self.n_iter + int((self.n_iter * check_cost / step_cost) ** 0.5)
             values, coordinates, residuals = self.ritz()
             order = rank(values)
             yield values[order], coordinates[order], residuals[order]
@@ -117,7 +120,7 @@ def lanczos(
         order = goal.order(values)
         return _with_both_ends(order, k) if goal.by_magnitude else order
 
-    for values, coordinates, residuals in krylov.steps(k, rank, goal.max_iter):
+    for values, coordinates, residuals in krylov.steps(k, rank, goal.max_iter, operator.work):
         norm = max(norm, abs(values).max())
         settled = residuals <= 0.9 * goal.allowed(values, norm) - 0.8 * goal.floor * norm
         done = settled[:k].all()

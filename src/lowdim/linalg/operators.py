@@ -34,6 +34,7 @@ class Product(abc.ABC):
 
     size: int
     team: Team
+    work = 0.0  # of a product, for each entry of a vector, if that is known
 
     @abc.abstractmethod
     def multiply(self, x: Array, out: Array) -> None:
@@ -111,7 +112,7 @@ class DenseOperator(Operator):
             ((_, array),) = self._source.blocks(self.size)
             self._source = Source([ArrayShard(array, self._source.name)])
         self.in_memory = self._source.in_memory
-        self._backwards = False
+        self._backwards, self.work = False, self.size / 2 if self.in_memory else 4 * self.size
         self.free_width = 2 if self.in_memory else 8
         self._threads = int(
             min(max(self.size**2 / 2 / _THREAD_ENTRIES, 1), settings().thread_count())
@@ -183,8 +184,7 @@ class DenseOperator(Operator):
         return matrix_fault(self._source.name, part, mirror, top, left)
 
     def to_array(self) -> Array:
-        upper = np.triu(self._part(0, 0, self.size))
-        return upper + np.triu(upper, 1).T
+        return self._part(0, 0, self.size)  # LAPACK too reads only the upper triangle
 
 
 class SparseRows:

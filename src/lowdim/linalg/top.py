@@ -103,12 +103,9 @@ def find_top(
         fix_signs(ritz.vectors, 1e-9)
         gaps = np.empty_like(ritz.vectors)
         operator.multiply(ritz.vectors, gaps)
-        residuals = np.array(
-            [
-                np.linalg.norm(y - w * x)
-                for w, x, y in zip(ritz.values, ritz.vectors, gaps, strict=True)
-            ]
-        )
+        for value, vector, gap in zip(ritz.values.tolist(), ritz.vectors, gaps, strict=True):
+            gap -= value * vector
+        residuals = np.sqrt(np.einsum("ij,ij->i", gaps, gaps))
     converged = ritz.is_complete and bool((residuals <= goal.allowed(ritz.values, ritz.norm)).all())
     unit = getattr(operator, "unit", 1.0)
     if float(abs(ritz.values).max()) * unit == math.inf:

@@ -63,6 +63,9 @@ class Dataset:
         (self.n, self.p), self.n_targets = self.X.shape, self.y.shape[1]
         self.weights = Weights(sample_weight, self.n)
         self.n_passes, self.dtype, self.names = 0, self.X.dtype, self.X.column_names
+        plain: Any = self.X.array
+        if sample_weight is None and is_instant(plain) and is_instant(self.y.array):
+            self.arrays = plain, np.asarray(self.y.array, np.float64)
 
     def vouch(self, folds: Any) -> None:
         if checkpoint := current_checkpoint():
@@ -222,6 +225,10 @@ class _SideBySide(Source):
         self.shards, self.dtype = X.shards, np.dtype(np.float64)
         self.shape, self.in_memory = (len(X), X.shape[1] + y.shape[1]), X.in_memory
         self.is_sparse = False
+
+    @property
+    def array(self) -> None:
+        return None
 
     def row_bytes(self, sparse: bool = False) -> int:
         return self._X.row_bytes() + self._y.row_bytes() + 8 * self.shape[1]

@@ -20,6 +20,7 @@ Arrays = tuple[Array, ...]
 Merge = Callable[[Arrays, Arrays], Arrays]
 
 _CHUNK_ENTRIES = 2**16
+_CACHED_ENTRIES = 2**21
 
 
 def _added(earlier: Arrays, later: Arrays) -> Arrays:
@@ -195,6 +196,16 @@ class DenseDesign(Design):
             else:
                 subproblems.append(OnDenseColumns(np.ascontiguousarray(store), problem.y, columns))
         return subproblems
+
+    def on_all_columns(self, problem: Problem) -> OnDenseColumns | None:
+        array, most = self.data.X.array, min(_CACHED_ENTRIES, settings().memory // 32)
+        if array is None or array.size > most or self._needs_shift or not self._kept.all():
+            return None
+        self.data.n_passes += 1
+        values = np.array(array.T, np.float64, order="C")
+        values -= problem.x_mean[:, None]
+        values *= problem.roots
+        return OnDenseColumns(values, problem.y, problem.columns)
 
     def _residual_values(self, wanted: list[Restriction], total: int) -> int:
         """How many numbers `_residuals` holds for each row."""

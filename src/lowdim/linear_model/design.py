@@ -10,7 +10,7 @@ import numpy as np
 
 from lowdim._config import settings
 from lowdim.linear_model.dataset import Dataset, centre_targets
-from lowdim.linear_model.subproblem import Options, Subproblem
+from lowdim.linear_model.subproblem import OnDenseColumns, Options, Subproblem
 from lowdim.passes.threads import Team
 from lowdim.sources.shard import Array
 
@@ -60,6 +60,10 @@ class Design(abc.ABC):
 
         `wanted` is that of the last call of `restrict`.
         """
+
+    def on_all_columns(self, problem: Problem) -> OnDenseColumns | None:
+        """The whole problem, for coordinate descent, if it is small enough for that to pay."""
+        return None
 
     def _add_gram(self, gram: Array, values: Array, is_first: bool) -> None:
         n, size = values.shape

@@ -154,6 +154,9 @@ class WideRoute(Route):
         return working_set.largest_l1(self._design, self._first_targets[0])
 
     def paths(self, alphas: Array, l1_ratio: float, starts: Array | None = None) -> list[Path]:
+        if len(alphas) == self.n_targets == 1:
+            problem, start = self._first_targets[0], None if starts is None else starts[0]
+            return [working_set.solve_one(self._design, problem, alphas[0], l1_ratio, start)]
         paths = []
         for first in range(0, self.n_targets, self._at_once):
             problems = self._targets(first) if first else self._first_targets

@@ -151,6 +151,13 @@ class OnDenseColumns(OnColumns):
         gap, steps = super().solve(penalty, coef, target, max_iter - spent)
         return gap, spent + steps
 
+    def polish(self, penalty: Penalty, coef: Array, steps: int) -> None:
+        """Solve exactly on the columns that are in use."""
+        if len(used := np.flatnonzero(coef)):
+            Z, values, columns = self._data[used], coef[used], self.columns.take(used, axis=1)
+            OnGram(Z @ Z.T, Z @ self._y, self.y_squared, columns).solve(penalty, values, 0.0, steps)
+            coef[used] = values
+
     def _newton(self, penalty: Penalty, coef: Array, most_steps: int) -> int:
         """Solve with a slight pull towards `coef` on columns whose own ridge term is too weak."""
         Z, y, columns = self._data, self._y, self.columns

@@ -24,7 +24,7 @@ from lowdim.passes.summary import Moments
 from lowdim.passes.sweep import Blocks, blame_block, fold
 from lowdim.passes.threads import stop_if_cancelled
 from lowdim.passes.weights import NO_WEIGHTS
-from lowdim.sources.shard import Array
+from lowdim.sources.shard import Array, epsilon_of
 
 # Besides the groups: training sets in the making, a table for elimination, and an SVD.
 _SOLVE_MATRICES = 9
@@ -189,10 +189,6 @@ def _leave_each_out(
     yield from _leave_each_out(right, [_pooled(others + left)])
 
 
-def input_epsilon(data: Dataset) -> float:
-    return {"e": 2.0**-10, "f": 2.0**-23}.get(data.dtype.char, 2.0**-52)
-
-
 def statistics_bytes(data: Dataset, folds: Folds) -> int:
     return (_SOLVE_MATRICES + 2 * folds.n_groups) * moments_bytes(data.p + data.n_targets)
 
@@ -208,7 +204,7 @@ def gather_statistics(data: Dataset, folds: Folds, exact: bool) -> Statistics:
     """Read the data once."""
     if data.arrays and folds.n_groups == 1 and (moments := _instant_moments(*data.arrays, exact)):
         data.n_passes += 1
-        return Statistics([moments], True, data.p, input_epsilon(data), exact)
+        return Statistics([moments], True, data.p, epsilon_of(data.dtype), exact)
     source, q = data.joined, data.joined.shape[1]
     weighted = data.weights.given or not folds.is_partition
     method = Method(row_by_row=exact, weighted=weighted, groups=folds.n_groups)
@@ -241,4 +237,4 @@ def gather_statistics(data: Dataset, folds: Folds, exact: bool) -> Statistics:
     arrays = fold(data.X if is_apart else source, plan, lane, merge, "moments")
     data.n_passes += 1
     groups = [_pooled([Moments(array)]) for array in arrays]
-    return Statistics(groups, folds.is_partition, data.p, input_epsilon(data), exact)
+    return Statistics(groups, folds.is_partition, data.p, epsilon_of(data.dtype), exact)

@@ -15,10 +15,9 @@ from lowdim.linear_model.decomposition import (
     is_graded,
     mean_and_error,
 )
-from lowdim.linear_model.tall import input_epsilon
 from lowdim.linear_model.wide_rows import Slabs, WideRows
 from lowdim.passes.slabs import add_to, side_by_side
-from lowdim.sources.shard import Array
+from lowdim.sources.shard import Array, epsilon_of
 
 _MOST_REFINEMENTS = 20
 _MOST_CONDITION = 3e6  # of X X', for its eigenvalues to serve
@@ -75,7 +74,7 @@ class WideDecomposition(Decomposition):
         """How many singular values stand above the rounding of the input and of the QR."""
         rows, n, total = self._rows, self._rows.n, singular @ singular
         offset = rows.weights.sum() * np.sum((self.x_mean / rows.scale / divisors) ** 2)
-        noise = input_epsilon(rows.data) ** 2 * (total + offset / n) + 2.0**-100 * n * total
+        noise = epsilon_of(rows.data.dtype) ** 2 * (total + offset / n) + 2.0**-100 * n * total
         return int((singular**2 > min(noise, 1e-10 * total)).sum())
 
     def _combine(self, terms: Array) -> Array:

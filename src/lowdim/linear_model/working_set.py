@@ -204,6 +204,27 @@ def solve_paths(
     return [walk.path() for walk in walks]
 
 
+def solve_one(
+    design: Design, problem: Problem, alpha: float, l1_ratio: float, start: Array | None
+) -> Path:
+    """One penalty. A small, easy problem ends before working sets would have begun."""
+    options, p = design.options, design.data.p
+    if (whole := design.on_all_columns(problem)) is not None:
+        start = np.zeros(p) if start is None else options.feasible(start, problem.columns)
+        allowed, penalty = options.tol * problem.y_squared, options.penalty(alpha, l1_ratio)
+        gap, spent = whole.solve(penalty, start, allowed, min(options.max_iter, _PATIENCE // 2))
+        if gap <= allowed and np.count_nonzero(start) <= len(problem.y):
+            whole.polish(penalty, start, 2)
+            gap = whole.solve(penalty, start, allowed, 1)[0]
+        if gap <= allowed:
+            intercepts = np.array([problem.y_mean - start @ problem.x_mean])
+            return Path(
+                np.arange(p), start[None], intercepts, np.array([gap]), np.array([spent]), allowed
+            )
+    starts = None if start is None else start[None]
+    return solve_paths(design, [problem], np.array([alpha]), l1_ratio, starts)[0]
+
+
 def problem_bytes(design: Design) -> int:
     """The least budget for one problem: its vectors, and their share of the whole."""
     return 3 * 8 * (10 * design.data.p + 6 * design.data.n)

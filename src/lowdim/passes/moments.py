@@ -36,8 +36,10 @@ from lowdim.sources.transposed import Transposed
 _PACKED_BYTES = np.dtype(np.int32)
 _STAGE_ROWS = 16
 _NOTHING = np.empty((0, 0))
-_INSTANT_COLUMNS, _INSTANT_WORK = 64, 4e7
-_idle_adders: dict[tuple[int, np.dtype[Any]], Callable[..., bool]] = {}
+_INSTANT_COLUMNS, _INSTANT_WORK = 64, 6e7
+# Making scratch would take much of a small job's time, so that for few columns is kept.
+_KEPT_COLUMNS, _MOST_KEPT = 128, 8
+_idle_scratch: dict[tuple[int, np.dtype[Any]], list[tuple[Any, ...]]] = {}
 _MOST_FILLED = 0.12
 _SPARSE_BLOCK_ROWS, _SORTED_ENTRIES = 2**15, 2**19
 _SCRATCH_ROWS = 2 * TILE_ROWS  # a tile, with room for the least that a rotation needs
@@ -80,16 +82,20 @@ def is_instant(X: Any) -> bool:
 
 def instant_moments(X: Array, beside: Array = _NOTHING) -> Moments | None:
     """The moments of an array that `is_instant`, and of float64 columns beside it, if finite."""
-    key = X.shape[1] + beside.shape[1], X.dtype
-    # Each thread borrows its own. One that met a NaN is spoilt.
-    add = _idle_adders.pop(key, None) or tile_adder(*key, FLOAT64)
-    moments = Moments.empty(key[0])
-    if not (add(moments, X, NO_WEIGHTS, beside) and layout.is_finite(moments.array)):
-        return None
-    if len(_idle_adders) > 8:
-        _idle_adders.clear()
-    _idle_adders[key] = add
-    return moments
+    p = X.shape[1] + beside.shape[1]
+    moments = Moments.empty(p)
+    is_finite = tile_adder(p, X.dtype, FLOAT64)(moments, X, NO_WEIGHTS, beside)
+    return moments if is_finite and layout.is_finite(moments.array) else None
+
+
+def find_moments(
+    source: Source, method: Method, held_bytes: int, weights: Weights = ONES
+) -> Moments:
+    """Plan a pass and make it."""
+    array: Any = source.array
+    if method == Method() and is_instant(array) and (moments := instant_moments(array)):
+        return moments
+    return gather_moments(source, method, plan_moments(source, method, held_bytes), weights)
 
 
 def plan_moments(source: Source, method: Method, shared_bytes: int = 0) -> Plan:
@@ -191,12 +197,23 @@ def tile_adder(
     p: int, stored: np.dtype[Any], tile: np.dtype[Any], rounded: bool = False
 ) -> Callable[..., bool]:
     """An `Adder` that also takes float64 columns `beside` the rows."""
-    kernel, scratch = _tile_kernel(stored, tile), tuple(new_workspace(p, tile))
+    if len(_idle_scratch) > _MOST_KEPT:
+        _idle_scratch.clear()
+    kernel = _tile_kernel(stored, tile)
+    idle = _idle_scratch.setdefault((p, tile), []) if p <= _KEPT_COLUMNS else []
+    own: list[tuple[Any, ...]] = []
     mode = WHOLE if stored.itemsize == 1 and tile == FLOAT32 else FLOATS
     mode = ROUNDED if rounded and INTEGER_PRODUCTS else mode
 
     def add(moments: Moments, rows: Array, weights: Array, beside: Array = _NOTHING) -> bool:
-        return kernel(moments.array, as_kernel_input(rows), beside, weights, scratch, mode)
+        try:
+            scratch = (own or idle).pop()
+        except IndexError:
+            scratch = tuple(new_workspace(p, tile))
+        finite = kernel(moments.array, as_kernel_input(rows), beside, weights, scratch, mode)
+        if finite:  # or else it is spoilt
+            (own if idle else idle).append(scratch)
+        return finite
 
     return add
 

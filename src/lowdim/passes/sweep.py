@@ -32,7 +32,7 @@ Blocks = Iterator[tuple[int, Array]]
 # Work is counted in multiply-adds; moving one element costs about as much as this many.
 _ELEMENT_WORK = 32
 _DECODE_WORK = 300  # of one element of a compressed format
-_THREAD_WORK = 2e7  # less does not repay starting a thread
+_THREAD_WORK = 3e7  # less does not repay starting a thread
 _BLOCK_WORK = 4e9  # short enough for Ctrl-C and the progress bar
 _READ_BYTES = 2**19  # a read of this size is still in cache when it is used
 _COLUMN_READ_BYTES = 2**17
@@ -147,6 +147,8 @@ def sweep(source: Source, plan: Plan, lane: Callable[[Blocks], T], label: str) -
 
     The lanes run in this process, so they may write to an output. Other work belongs in `fold`.
     """
+    if _is_brief(source, plan):
+        return [lane(source.blocks(plan.block_rows, sparse=plan.sparse))]
     return_freed_memory(source)
     with progress(source, label, _has_several_blocks(source, plan)) as advance:
         return _run_here(source, plan, lane, _even_edges(len(source), plan.lanes), advance)
@@ -160,6 +162,8 @@ def fold(
     `lane` must return arrays, or tuples of them, and change nothing else: it may run on a Dask
     worker, any number of times, or not at all if a checkpoint has its result.
     """
+    if _is_brief(source, plan) and not current_checkpoint():
+        return lane(source.blocks(plan.block_rows, sparse=plan.sparse))
     on_dask = cluster.runs_on_dask(source)
     rounds = _dask_rounds(source, plan) if on_dask else _local_rounds(source, plan)
     checkpoint = current_checkpoint()
@@ -189,6 +193,11 @@ def fold(
             job = cluster.Job(run, merge, settings().memory)
             cluster.run_rounds(job, source, rounds[done:], absorb_from_dask)
     return total
+
+
+def _is_brief(source: Source, plan: Plan) -> bool:
+    """Whether it is one block in memory, which needs no threads, cluster or progress bar."""
+    return source.in_memory and len(source) <= plan.block_rows and not settings().progress
 
 
 def _has_several_blocks(source: Source, plan: Plan) -> bool:

@@ -61,7 +61,7 @@ class CorrelationFilter(Selector):
             raise ValueError(f"a correlation needs 2 rows, but {source.name} has {n} sample(s)")
         limit = self.threshold + _ROUNDING
         correlations = correlations_of(source, limit)
-        partners = _count_partners(correlations, limit)
+        partners = correlations.count_partners(limit)
         turns, n_passes = _turns(source, forced, partners, correlations.norms)
         dropped, kept = _take_turns(correlations, limit, turns, forced)
         self._set_features(p, source.column_names)
@@ -82,18 +82,6 @@ class CorrelationFilter(Selector):
     def _restore(self, state: dict[str, Any]) -> None:
         support_mask(state["kept"], self.n_features_in_)
         self._adopt(state["dropped"], state["kept"], int(state["n_passes"]))
-
-
-def _count_partners(correlations: Correlations, limit: float) -> Array:
-    p = len(correlations.norms)
-    counts = np.zeros(p, np.intp)
-    for start in range(0, p, correlations.panel):
-        panel = np.arange(start, min(start + correlations.panel, p))
-        passes = correlations.sizes(panel, slice(start, None)) > limit
-        passes[:, : len(panel)] = np.triu(passes[:, : len(panel)], 1)
-        counts[panel] += np.count_nonzero(passes, axis=1)
-        counts[start:] += np.count_nonzero(passes, axis=0)
-    return counts
 
 
 def _turns(source: Source, forced: Array, partners: Array, norms: Array) -> tuple[Array, int]:
@@ -140,6 +128,8 @@ def _take_turns(
     correlations: Correlations, limit: float, turns: Array, forced: Array
 ) -> tuple[Array, Array]:
     """The dropped columns, and for each the kept column that is most like it."""
+    if not len(turns):
+        return turns, turns
     columns = np.sort(turns)
     waiting, forced = columns.searchsorted(turns), forced[columns]
     closest, likeness = np.full(len(columns), -1), np.full(len(columns), limit)

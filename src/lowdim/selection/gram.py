@@ -11,10 +11,10 @@ import numpy as np
 from lowdim._config import settings
 from lowdim.kernels import elimination
 from lowdim.linear_model.dataset import Dataset, centre_targets
-from lowdim.linear_model.tall import Sample, input_epsilon
+from lowdim.linear_model.tall import Sample
 from lowdim.passes.sweep import Blocks, Cost, plan_sweep, require_memory, sweep
 from lowdim.selection.products import Products, plan_products
-from lowdim.sources.shard import Array
+from lowdim.sources.shard import Array, epsilon_of
 
 # The share of a column's sum of squares that float64 products can tell from nothing.
 RESOLUTION = 1e-13
@@ -128,7 +128,7 @@ class LazyGram(Gram):
         self._y = y / (norm or 1)
         self._products = products = self._products_with(self._y)
         mean = np.append(products.mean, y_mean)
-        super().__init__(weight, mean, np.append(products.norms, norm), input_epsilon(data))
+        super().__init__(weight, mean, np.append(products.norms, norm), epsilon_of(data.dtype))
         self.target = np.append(products.with_target, float(norm > 0))
 
     def _products_with(self, target: Array) -> Products:

@@ -6,7 +6,7 @@ import numpy as np
 
 from lowdim._config import settings
 from lowdim.passes.affine import FLOAT32
-from lowdim.passes.moments import Method, gather_moments, moments_bytes, plan_moments
+from lowdim.passes.moments import Method, find_moments, moments_bytes
 from lowdim.passes.sweep import NotRepresentable
 from lowdim.selection.products import Products, plan_products
 from lowdim.sources import Source
@@ -29,6 +29,20 @@ class Correlations(abc.ABC):
     @abc.abstractmethod
     def sizes(self, chosen: Array, others: Columns) -> Array:
         """The absolute correlations of some columns with others; 0 for a constant column."""
+
+    def count_partners(self, limit: float) -> Array:
+        """For each column, how many others it is more like than `limit`."""
+        p = len(self.norms)
+        counts = np.zeros(p, np.intp)
+        for start in range(0, p, self.panel):
+            panel = np.arange(start, min(start + self.panel, p))
+            passes = self.sizes(panel, slice(start, None)) > limit
+            passes.flat[:: p - start + 1] = False
+            if passes.any():
+                passes[:, : len(panel)] = np.triu(passes[:, : len(panel)], 1)
+                counts[panel] += np.count_nonzero(passes, axis=1)
+                counts[start:] += np.count_nonzero(passes, axis=0)
+        return counts
 
 
 def correlations_of(source: Source, threshold: float) -> Correlations:
@@ -74,10 +88,9 @@ class _Whole(Correlations):
     def _gather(self, source: Source, method: Method, held: int = 0) -> tuple[Array, Array, Array]:
         """The absolute correlations, the norms and the means."""
         self.n_passes += 1
-        plan = plan_moments(source, method, held + moments_bytes(source.shape[1]))
-        moments = gather_moments(source, method, plan)
+        moments = find_moments(source, method, held + moments_bytes(source.shape[1]))
         matrix, norms = moments.scatter(), np.sqrt(moments.diagonal())
-        scales = np.divide(1, norms, out=np.zeros(len(norms)), where=norms > 0)
+        scales = 1 / np.where(norms > 0, norms, np.inf)
         matrix *= scales
         matrix *= scales[:, None]
         return np.abs(matrix, out=matrix), norms, moments.mean()

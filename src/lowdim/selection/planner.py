@@ -238,7 +238,9 @@ def _noise(gram: Gram) -> float:
     if not isinstance(gram, WholeGram):
         return math.nan
     tolerance = max(float(np.sort(gram.floors)[gram.p // 2]), gram.p * 1e-15)
-    factor, pivots, rank, _ = lapack.dpstrf(gram.matrix, tol=tolerance)
+    (factor, failed), pivots, rank = lapack.dpotrf(gram.matrix.T), np.arange(gram.p) + 1, gram.p
+    if failed or not factor.diagonal().min() ** 2 > tolerance**0.25:  # it may need pivoting
+        factor, pivots, rank, _ = lapack.dpstrf(gram.matrix.T, tol=tolerance)
     if gram.weight <= rank + 1:
         return math.nan
     left = gram.target[-1]

@@ -203,11 +203,15 @@ class FileShard(StoredShard):
         stage = np.empty((at_once, height), self.dtype)
         order = np.argsort(numbers, kind="stable")
         rising = numbers[order]
-        end = int(rising[-1]) + 1
+        end, is_run = int(rising[-1]) + 1, (np.diff(numbers) == 1).all()
         for left in range(int(rising[0]), end, at_once):
             self._read(file, self._offset + left * height * size, stage[: end - left])
             inside = order[slice(*np.searchsorted(rising, (left, left + at_once)))]
-            target[inside] = stage[numbers[inside] - left, first : first + target.shape[1]]
+            wanted = stage[:, first : first + target.shape[1]]
+            if is_run:  # spares a copy
+                target[left - int(rising[0]) :][:at_once] = wanted[: len(inside)]
+            else:
+                target[inside] = wanted[numbers[inside] - left]
 
     def _read(self, file: IO[bytes], position: int, target: Array) -> None:
         file.seek(position)

@@ -118,6 +118,11 @@ class SparseRowsShard(Shard):
         )
 
 
+def epsilon_of(dtype: np.dtype[Any]) -> float:
+    """The relative precision of values of this type, once they are float64."""
+    return {"e": 2.0**-10, "f": 2.0**-23}.get(dtype.char, 2.0**-52)
+
+
 def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """float32 where it holds every value of `dtype` exactly, and otherwise float64."""
     return np.dtype(np.float32 if dtype.itemsize <= 2 or dtype.char == "f" else np.float64)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from lowdim.sources.arrays import ArrayShard, FrameShard
 from lowdim.sources.choice import as_slice_if_possible, column_numbers
 from lowdim.sources.extras import require
 from lowdim.sources.mapped import FunctionShard
@@ -139,6 +140,13 @@ class Source:
         longest = max(self.shards, key=lambda shard: shard.shape[0])
         model = FunctionShard.probe(longest, self._columns, self.dtype, fn)
         return Source([model.over(shard) for shard in self.shards])
+
+    @property
+    def array(self) -> Array | None:
+        """The whole matrix, if it is one array in memory."""
+        shard: Any = self.shards[0]
+        is_plain = len(self.shards) == 1 and type(shard) in (ArrayShard, FrameShard)
+        return shard.array if is_plain and self._columns is _ALL else None
 
     @property
     def by_columns(self) -> bool:
