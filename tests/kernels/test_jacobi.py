@@ -68,7 +68,7 @@ def test_extreme_scales(dtype, scale, count):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "decades", "d"), [("f8", 20, 8), ("f8", 140, 11), ("f4", 14, 10)]
+    ("dtype", "decades", "d"), [("f8", 20, 8), ("f8", 140, 11), ("f4", 14, 11)]
 )
 def test_graded_matrices_keep_the_relative_accuracy_that_lapack_loses(dtype, decades, d):
     rng = np.random.default_rng(0)

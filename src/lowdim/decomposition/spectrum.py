@@ -17,9 +17,6 @@ from lowdim.linalg.top import find_top, leading_eigenpairs
 from lowdim.passes.summary import Moments
 from lowdim.sources.shard import Array
 
-# From this size on, Lanczos beats LAPACK.
-_LANCZOS_COLUMNS, _LANCZOS_COLUMNS_A_COMPONENT = 300, 7
-
 
 class Spectrum(NamedTuple):
     components: Array  # orthonormal rows
@@ -136,12 +133,7 @@ def _from_matrix(
             if k >= count or wanted(top.eigenvalues) <= k:
                 return top.eigenvalues, top.eigenvectors.T
             k = min(2 * k, count)
-    if size >= _LANCZOS_COLUMNS + _LANCZOS_COLUMNS_A_COMPONENT * count:
-        # Eigenvalues inside a cluster converge slowly, so give up at about LAPACK's cost.
-        top = find_top(matrix, count, "largest", "lanczos", 1e-12, None, size // 8, request.seed)
-        if top.converged:
-            return top.eigenvalues, top.eigenvectors.T
-    return leading_eigenpairs(matrix, count)
+    return leading_eigenpairs(matrix, count, request.seed)
 
 
 def factor_eigenpairs(factor: Array) -> tuple[Array, Array]:

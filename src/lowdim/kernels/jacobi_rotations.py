@@ -31,7 +31,7 @@ from lowdim.kernels._simd import (
 )
 from lowdim.kernels.tiles import Array
 
-_BY_ROWS = 10  # from this size on
+_BY_ROWS = 11  # from this size on
 
 
 class Limits(NamedTuple):

@@ -22,6 +22,8 @@ from lowdim.sources.shard import Array
 
 _WHICH = ("largest", "magnitude")
 _METHODS = ("auto", "lanczos", "power")
+# From this size on, Lanczos reaches rounding sooner than LAPACK.
+_LANCZOS_ROWS, _LANCZOS_ROWS_A_PAIR = 300, 7
 
 
 class ConvergenceWarning(UserWarning):
@@ -274,17 +276,23 @@ def _check_memory(operator: Operator, vectors: int) -> None:
 def _by_lapack(operator: Operator, goal: Goal) -> Ritz:
     _check_memory(operator, 3 * operator.size)
     matrix = operator.to_array()
-    if goal.by_magnitude:
-        values, vectors = leading_eigenpairs(matrix, operator.size)
-    else:
-        values, vectors = leading_eigenpairs(matrix, goal.k)
+    values, vectors = _lapack_eigenpairs(matrix, operator.size if goal.by_magnitude else goal.k)
     chosen = goal.order(values)[: goal.k]
     norm = max(abs(values).max(), np.linalg.norm(matrix, axis=0).max())
     return Ritz(values[chosen], np.ascontiguousarray(vectors[chosen]), norm, 1)
 
 
-def leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
-    """By LAPACK, at least `count` of the largest eigenvalues, and their vectors as rows."""
+def leading_eigenpairs(matrix: Array, count: int, seed: Any = 0) -> tuple[Array, Array]:
+    """At least `count` of the largest eigenvalues, to rounding, and their vectors as rows."""
+    if count and len(matrix) >= _LANCZOS_ROWS + _LANCZOS_ROWS_A_PAIR * count:
+        # Eigenvalues inside a cluster converge slowly, so give up at about LAPACK's cost.
+        top = find_top(matrix, count, "largest", "lanczos", 1e-12, None, len(matrix) // 8, seed)
+        if top.converged:
+            return top.eigenvalues, top.eigenvectors.T
+    return _lapack_eigenpairs(matrix, count)
+
+
+def _lapack_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     size = len(matrix)
     if 0 < size <= 32:  # SciPy's wrapper would cost more than the work
         values, vectors, failed = scipy.linalg.lapack.dsyevd(matrix.T, 1, 1)

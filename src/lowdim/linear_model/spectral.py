@@ -25,6 +25,7 @@ Shares = Callable[[Decomposition], Array]
 
 
 class _SpectralModel(LinearModel):
+    _wakes_blas_at = 1000
     standardize: bool
     rule: str
 

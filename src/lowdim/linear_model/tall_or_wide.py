@@ -19,6 +19,7 @@ class TallOrWide:
     """
 
     _prefers_exact = True  # whether ill-conditioning is this model's concern
+    _wakes_blas_at = 2500  # columns, for a solve no dearer than a Cholesky factor
 
     def _is_tall(self, data: Dataset, folds: Folds) -> bool:
         return data.n > data.p + 1
@@ -35,7 +36,7 @@ class TallOrWide:
         if not self._is_tall(data, folds):
             return self._solve_wide(data, folds), None
         exact = self._prefers_exact and data.n * (data.p**2 + 128) <= _EXACT_PRODUCTS
-        with solver_threads(data.p):
+        with solver_threads(data.p, self._wakes_blas_at):
             try:
                 statistics = gather_statistics(data, folds, exact)
                 results = self._solve_tall(statistics._replace(can_be_redone=not exact), data)

@@ -218,8 +218,13 @@ def blas_threads(count: int) -> Iterator[None]:
             limit.apply()
 
 
-def solver_threads(n_features: int) -> contextlib.AbstractContextManager[None]:
-    """Keep LAPACK to our threads. Below 1,000 columns, waking its pool gains next to nothing."""
+def solver_threads(
+    n_features: int, wakes_at: int = 1000
+) -> contextlib.AbstractContextManager[None]:
+    """Keep LAPACK to our threads, and to one below `wakes_at` columns.
+
+    Its pool spins for a while after use, which costs the next pass more than a small solve gains.
+    """
     if n_features <= 32:
         return _NO_LIMIT
-    return blas_threads(1 if n_features < 1000 else settings().thread_count())
+    return blas_threads(1 if n_features < wakes_at else settings().thread_count())
