@@ -13,7 +13,9 @@ from lowdim.decomposition import PCA
 from lowdim.kernels._cache import saved_folder
 from lowdim.linear_model import LinearRegression, Ridge, lasso_path
 from lowdim.manifold import Isomap, classical_mds
+from lowdim.passes.moments import Method, find_moments
 from lowdim.selection import CorrelationFilter, SubsetSelector
+from lowdim.sources import as_source
 from lowdim.sources.shard import Array, check_dtype, working_dtype
 
 
@@ -28,6 +30,8 @@ def warm_up(dtypes: Iterable[str]) -> str:
         for kind in kinds:
             X = random.uniform(-1, 100, (40_000, 40)).clip(0).astype(kind)
             _reduce(X)
+            _reduce(X[:99, :3])  # narrow rows have kernels of their own
+            _reduce_long(X)
             _reduce_wide(X[:600].repeat(10, axis=1))
             _solve(np.maximum(X[:40], X[:40].T))
         PCA(1).fit(random.normal(size=(400, 400)))
@@ -41,12 +45,19 @@ def warm_up(dtypes: Iterable[str]) -> str:
 def _reduce(X: Array) -> None:
     pca = PCA(2).fit(X)
     for dtype in (None, np.float64):
-        pca.inverse_transform(pca.transform(X, dtype=dtype))
+        for rows in X, X[:1], np.asfortranarray(X):
+            pca.inverse_transform(pca.transform(rows, dtype=dtype))
     pca.reconstruction_error(X)
     Ridge().fit(X, np.arange(len(X)))
     CorrelationFilter().fit(np.tile(X, 2))
     StreamingCovariance(halflife=1000).fit(X)
     StreamingCovariance().fit(X[:3]).partial_fit(X[3]).remove(X[0]).covariance_  # noqa: B018
+
+
+def _reduce_long(X: Array) -> None:
+    """The 16-bit products, which only long input would reach."""
+    if working_dtype(X.dtype) == np.float32 and X.itemsize > 1:
+        find_moments(as_source(X), Method(single=True, rounded=True), 0)
 
 
 def _reduce_wide(X: Array) -> None:

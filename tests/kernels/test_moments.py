@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lowdim.kernels.tiled_moments import rounded_error
+from lowdim.kernels.tile_sweeps import rounded_error
 from lowdim.passes.moments import Method, gather_moments, plan_moments
 from lowdim.passes.weights import Weights
 from lowdim.sources import scan

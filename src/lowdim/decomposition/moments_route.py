@@ -24,10 +24,11 @@ from lowdim.decomposition.spectrum import (
 from lowdim.kernels._cpu import INTEGER_PRODUCTS
 from lowdim.kernels.moments import ROUNDING, uncentre
 from lowdim.kernels.spectrum import are_within
-from lowdim.kernels.tiled_moments import NARROW_COLUMNS, rounded_error, single_error
+from lowdim.kernels.tile_sweeps import rounded_error, single_error
 from lowdim.linalg import ConvergenceWarning
 from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap, working_dtype
 from lowdim.passes.moments import (
+    NARROW_COLUMNS,
     Method,
     fold_blocks,
     gather_moments,

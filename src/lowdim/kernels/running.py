@@ -14,7 +14,8 @@ from lowdim.kernels._simd import address
 from lowdim.kernels.jacobi import jacobi_eigh_into, work_entries
 from lowdim.kernels.moments import COUNT, MEAN, TOTALS, WEIGHT, Floats, feature_count
 from lowdim.kernels.projection import require_floats
-from lowdim.kernels.tiled_moments import FLOATS, Workspace, add_rows, new_workspace
+from lowdim.kernels.tile_sweeps import Workspace, new_workspace
+from lowdim.kernels.tiled_moments import add_rows
 from lowdim.kernels.tiles import Array
 
 
@@ -96,7 +97,8 @@ def moments_update_block(moments: Floats, X: Array, work: Any) -> None:
     _check_rows(moments, X, 1.0)
     if work.n_features != X.shape[1]:
         raise ValueError("work must come from moments_workspace, for the same number of columns")
-    add_rows(moments, X, work.gram[:0], work.sums[:0], work, np.intp(FLOATS))
+    nothing = work.sums[:0]
+    add_rows(moments, X, work.gram[:0], nothing, work, np.bool_(False), nothing, None)
 
 
 @kernel

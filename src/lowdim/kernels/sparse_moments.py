@@ -7,7 +7,8 @@ import numpy as np
 from lowdim.kernels._compile import kernel
 from lowdim.kernels._simd import address, prefetch
 from lowdim.kernels.moments import COUNT, ROUNDING, TOTALS, Floats
-from lowdim.kernels.tiled_moments import Workspace, absorb, is_finite_run
+from lowdim.kernels.tile_sweeps import Workspace
+from lowdim.kernels.tiled_moments import absorb, is_finite_run
 from lowdim.kernels.tiles import Array
 
 _LOOK_AHEAD = 6

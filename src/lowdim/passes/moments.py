@@ -11,16 +11,11 @@ from lowdim._config import settings
 from lowdim.kernels import moments as layout
 from lowdim.kernels._compile import compile_for, strided
 from lowdim.kernels._cpu import INTEGER_PRODUCTS, REGISTER_BLOCKS
+from lowdim.kernels.byte_moments import add_byte_rows
+from lowdim.kernels.column_tiles import new_column_tile
 from lowdim.kernels.sparse_moments import add_sparse_rows
-from lowdim.kernels.tiled_moments import (
-    FLOATS,
-    ROUNDED,
-    TILE_ROWS,
-    WHOLE,
-    add_byte_rows,
-    add_rows,
-    new_workspace,
-)
+from lowdim.kernels.tile_sweeps import TILE_ROWS, new_workspace
+from lowdim.kernels.tiled_moments import add_rows
 from lowdim.kernels.tiles import as_kernel_input, kernel_dtype, new_tile
 from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap, is_kernel_dtype
 from lowdim.passes.columns import Tally, large_means
@@ -35,6 +30,8 @@ from lowdim.sources.transposed import Transposed
 
 _PACKED_BYTES = np.dtype(np.int32)
 _STAGE_ROWS = 16
+# Up to these widths, column tiles are faster: for rows stored by rows, and by columns.
+_NARROW_ROWS, NARROW_COLUMNS = 12, 36
 _NOTHING = np.empty((0, 0))
 _INSTANT_COLUMNS, _INSTANT_WORK = 64, 6e7
 # Making scratch would take much of a small job's time, so that for few columns is kept.
@@ -199,18 +196,20 @@ def tile_adder(
     """An `Adder` that also takes float64 columns `beside` the rows."""
     if len(_idle_scratch) > _MOST_KEPT:
         _idle_scratch.clear()
-    kernel = _tile_kernel(stored, tile)
     idle = _idle_scratch.setdefault((p, tile), []) if p <= _KEPT_COLUMNS else []
     own: list[tuple[Any, ...]] = []
-    mode = WHOLE if stored.itemsize == 1 and tile == FLOAT32 else FLOATS
-    mode = ROUNDED if rounded and INTEGER_PRODUCTS else mode
+    whole, rounded = stored.itemsize == 1 and tile == FLOAT32, rounded and INTEGER_PRODUCTS
+    is_narrow = tile == FLOAT64 and p <= NARROW_COLUMNS
 
     def add(moments: Moments, rows: Array, weights: Array, beside: Array = _NOTHING) -> bool:
         try:
             scratch = (own or idle).pop()
         except IndexError:
-            scratch = tuple(new_workspace(p, tile))
-        finite = kernel(moments.array, as_kernel_input(rows), beside, weights, scratch, mode)
+            scratch = tuple(new_workspace(p, tile)), new_column_tile((p + 1) * is_narrow, FLOAT64)
+        by_columns = is_narrow and (p <= _NARROW_ROWS or rows.strides[0] == rows.itemsize)
+        kernel, sums = _tile_kernel(stored, tile, by_columns, rounded), moments.array
+        options = scratch[1] if by_columns else NO_WEIGHTS, sums if rounded else None
+        finite = kernel(sums, as_kernel_input(rows), beside, weights, scratch[0], whole, *options)
         if finite:  # or else it is spoilt
             (own if idle else idle).append(scratch)
         return finite
@@ -219,7 +218,7 @@ def tile_adder(
 
 
 def _byte_adder(p: int, stored: np.dtype[Any]) -> Adder:
-    kernel, scratch = _tile_kernel(stored, _PACKED_BYTES), tuple(new_workspace(p, _PACKED_BYTES))
+    kernel, scratch = _byte_kernel(stored), tuple(new_workspace(p, _PACKED_BYTES))
     stage, lowest = new_tile(_STAGE_ROWS, p, _PACKED_BYTES, True), -128 * (stored.kind == "i")
 
     def add(moments: Moments, rows: Array, weights: Array) -> bool:
@@ -255,8 +254,8 @@ def _row_kernel() -> Any:
 
 
 def _workspace_type(tile: np.dtype[Any]) -> Any:
-    fields = map(typeof, new_workspace(1, tile))
-    return types.Tuple([f.copy(layout="A") if getattr(f, "ndim", 0) == 3 else f for f in fields])
+    tile_type, *fields = map(typeof, new_workspace(1, tile))
+    return types.Tuple([tile_type.copy(layout="A"), *fields])
 
 
 @functools.cache
@@ -266,8 +265,18 @@ def _sparse_kernel(matrix: Any) -> Any:
 
 
 @functools.cache
-def _tile_kernel(stored: np.dtype[Any], tile: np.dtype[Any]) -> Any:
-    scratch, rows = _workspace_type(tile), strided(kernel_dtype(stored))
-    if tile == _PACKED_BYTES:
-        return compile_for(add_byte_rows, _MOMENTS, rows, scratch, scratch[0], types.intp)
-    return compile_for(add_rows, _MOMENTS, rows, strided(FLOAT64), _WEIGHTS, scratch, types.intp)
+def _byte_kernel(stored: np.dtype[Any]) -> Any:
+    scratch, rows = _workspace_type(_PACKED_BYTES), strided(kernel_dtype(stored))
+    return compile_for(add_byte_rows, _MOMENTS, rows, scratch, scratch[0], types.intp)
+
+
+@functools.cache
+def _tile_kernel(
+    stored: np.dtype[Any], tile: np.dtype[Any], by_columns: bool, rounded: bool
+) -> Any:
+    run = strided(kernel_dtype(stored)), strided(FLOAT64), _WEIGHTS
+    options = (
+        types.float64[:, :, :] if by_columns else _WEIGHTS,
+        _MOMENTS if rounded else types.none,
+    )
+    return compile_for(add_rows, _MOMENTS, *run, _workspace_type(tile), types.boolean, *options)

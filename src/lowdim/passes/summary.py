@@ -7,6 +7,7 @@ import numpy as np
 from lowdim.kernels import moments as layout
 from lowdim.kernels import tiled_moments
 from lowdim.kernels.moments import COUNT, FADED, SCATTER, TOTALS, WEIGHT
+from lowdim.kernels.tile_sweeps import single_error
 from lowdim.passes.sweep import NotRepresentable
 from lowdim.sources.shard import Array
 
@@ -73,7 +74,7 @@ class Moments:
             diagonal, drift = self.diagonal(), abs(drift)
             shares = drift[diagonal > 0] / diagonal[diagonal > 0]
             typical = np.sqrt(np.mean(shares**2)) if shares.size else 0.0
-            typical = max(typical, tiled_moments.single_error(self.count))
+            typical = max(typical, single_error(self.count))
             drift = 3 * np.maximum(drift, typical * diagonal)
         return modelled + floor + drift
 
