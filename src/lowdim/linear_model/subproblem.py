@@ -93,6 +93,10 @@ class OnGram(Subproblem):
         self._factor = new_factor(len(linear))
         self._steps_a_call = max(int(_CALL_WORK / (len(linear) ** 2 + 1)), 3)
 
+    def twin(self) -> "OnGram":
+        """The same problem, for another thread."""
+        return OnGram(*self._arguments)
+
     @property
     def gradient(self) -> Array:
         """At the latest solution."""

@@ -12,8 +12,16 @@ import numpy as np
 from lowdim._config import settings
 from lowdim.kernels.penalty import L1_FACTOR, NORM, duality_gap, raise_scores
 from lowdim.linear_model.design import Design, Problem
-from lowdim.linear_model.subproblem import OVERWHELMING, OnColumns, Options, Path, Subproblem
+from lowdim.linear_model.subproblem import (
+    OVERWHELMING,
+    OnColumns,
+    OnGram,
+    Options,
+    Path,
+    Subproblem,
+)
 from lowdim.passes.sweep import require_memory
+from lowdim.passes.threads import Team
 from lowdim.sources.shard import Array
 
 # New penalties in a round. A file's passes cost more, so it takes longer strides.
@@ -80,16 +88,22 @@ class _Walk:
     def stored_bytes(self) -> int:
         return 16 * sum(len(support) for support, _ in self._solutions)
 
-    def solve(self, subproblem: Subproblem) -> Array:
-        """The batch's coefficients on the working set."""
-        coefs = np.zeros((len(self.batch), len(self.working_set)))
+    def solve_by_halves(self, subproblem: OnGram, team: Team) -> Array:
+        """With a ridge term each penalty needs a new factor, so starting midway costs little."""
+        middle = len(self.batch) * 3 // 5
+        halves = (subproblem, self.batch[:middle]), (subproblem.twin(), self.batch[middle:])
+        return np.vstack(team.map(lambda half: self.solve(*half), halves))
+
+    def solve(self, subproblem: Subproblem, batch: list[int]) -> Array:
+        """The coefficients, on the working set, for the batch or a part of it."""
+        coefs = np.zeros((len(batch), len(self.working_set)))
         is_descent = isinstance(subproblem, OnColumns)
         impatient = is_descent and not self.needs_gram
-        for row, k in enumerate(self.batch):
-            if k < len(self._solutions) or row == 0 or self.batch[row - 1] != k - 1:
+        for row, k in enumerate(batch):
+            if k < len(self._solutions) or row == 0 or batch[row - 1] != k - 1:
                 support, values = self._solutions[k] if k < len(self._solutions) else self._latest()
                 coefs[row, np.searchsorted(self.working_set, support)] = values
-            elif is_descent and row > 1 and self.batch[row - 2] == k - 2:
+            elif is_descent and row > 1 and batch[row - 2] == k - 2:
                 coefs[row] = self._extrapolated(coefs[row - 2], coefs[row - 1], k)
             else:
                 coefs[row] = coefs[row - 1]
@@ -99,7 +113,7 @@ class _Walk:
             self._gaps[k], spent = subproblem.solve(self._penalties[k], coefs[row], target, steps)
             self._n_iter[k] += spent
             if impatient and self._gaps[k] > target:
-                self.needs_gram, self.batch = True, self.batch[: row + 1]
+                self.needs_gram, self.batch = True, batch[: row + 1]
                 self._gaps[k] = 0  # not stuck: it has yet to try the other solver
                 return coefs[: row + 1]
         return coefs
@@ -190,9 +204,8 @@ def solve_paths(
             walk.choose(stride, extra, most)
         wanted = [(walk.problem, walk.working_set) for walk in unfinished]
         subproblems = design.restrict(wanted, [walk.needs_gram for walk in unfinished], memory)
-        pairs = list(zip(unfinished, subproblems, strict=True))
-        coefs = design.team.map(lambda pair: pair[0].solve(pair[1]), pairs, len(wanted[0][1]) > 100)
-        del subproblems, pairs
+        coefs = _solve_round(unfinished, subproblems, design.team, memory if l1_ratio < 1 else 0)
+        del subproblems
         gradients, squares = design.gradients(wanted, coefs)
         edges = np.cumsum([0, *map(len, coefs)])
         for walk, coef, start, stop in zip(unfinished, coefs, edges, edges[1:], strict=False):
@@ -202,6 +215,18 @@ def solve_paths(
             stored = sum(walk.stored_bytes() for walk in walks)
             require_memory(8 * stored, "This path", "Fewer or larger penalties need less. ")
     return [walk.path() for walk in walks]
+
+
+def _solve_round(
+    walks: list[_Walk], subproblems: list[Subproblem], team: Team, room: int
+) -> list[Array]:
+    """A lone problem shares its penalties between two threads, if two factors fit the `room`."""
+    walk, first, size = walks[0], subproblems[0], len(walks[0].working_set)
+    is_long = len(walks) == 1 and len(walk.batch) > 5 and size > 300 and 24 * size**2 <= room
+    if is_long and isinstance(first, OnGram) and settings().thread_count() > 1:
+        return [walk.solve_by_halves(first, team)]
+    pairs = list(zip(walks, subproblems, strict=True))
+    return team.map(lambda pair: pair[0].solve(pair[1], pair[0].batch), pairs, size > 100)
 
 
 def solve_one(
