@@ -30,6 +30,11 @@ numpy.save(sys.argv[3], d.PCA(int(sys.argv[2])).fit_transform(numpy.load(sys.arg
 """
 
 
+# With --large, a table has this many times the most cells that it would otherwise have.
+LARGE = 4, 6
+is_large = False
+
+
 def log_uniform(rng, low, high):
     return int(np.exp(rng.uniform(np.log(low), np.log(high))))
 
@@ -38,6 +43,7 @@ def table(rng, folder, form, cells=6e7, widest=1500, shortest=4):
     """Rows as we get them, a function that gives a peer the same, a target, and a description."""
     p = log_uniform(rng, 4, widest)
     n = log_uniform(rng, max(100, shortest * p), cells / p)
+    n = log_uniform(rng, *(times * cells / p for times in LARGE)) if is_large else n
     dtype, order = rng.choice(["f8", "f8", "f4", "f4", "f2", "i2", "u1"]), rng.choice(["C", "F"])
     X = factor_data(n, p, dtype, order)
     y = X[:, :: max(p // 5, 1)].sum(axis=1, dtype=float)
@@ -248,7 +254,10 @@ def main(argv=None):
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for features")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--draws", type=int, default=2, help="for each feature and interface")
+    parser.add_argument("--large", action="store_true", help="tables of up to 3 GB")
     args, ratios = parser.parse_args(argv), []
+    global is_large
+    is_large = args.large
     warnings.filterwarnings("ignore", module="sklearn|scipy|numpy")
     for number, (feature, (case, forms)) in enumerate(FEATURES.items()):
         rng = np.random.default_rng([args.seed, number])
