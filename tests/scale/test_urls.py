@@ -112,6 +112,14 @@ def test_every_format(upload, tmp_path):
         np.testing.assert_equal(remote.read_labels(), local.read_labels())
 
 
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_rows_added_to_a_zarr_group_after_it_was_consolidated(upload, tmp_path):
+    array = zarr.open_group(tmp_path / "x.zarr").create_array("X", data=X[:100])
+    zarr.consolidate_metadata(tmp_path / "x.zarr")
+    array.append(X[100:])
+    assert_array_equal(values(lowdim.scan(f"{upload()}/x.zarr")), X)
+
+
 def test_workers_read_the_store(client, upload, options, tmp_path):
     np.save(tmp_path / "x.npy", X)
     client.run(lambda: os.environ.update(NO_LOOK_UPS))

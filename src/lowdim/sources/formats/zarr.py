@@ -30,8 +30,11 @@ class ZarrTree(Tree):
         super().__init__(path)
         self._versions: dict[str, tuple[list[int], Array]] = {}
 
+    def _store(self) -> Any:
+        return zarr.storage.LocalStore(self.path, read_only=True)
+
     def _open(self, key: str) -> Any:
-        store = zarr.storage.LocalStore(self.path, read_only=True)
+        store = self._store()
         try:
             return zarr.open_array(store, mode="r", path=key)
         except (FileNotFoundError, ValueError):  # a group, whose summary of its arrays may be stale
@@ -89,10 +92,9 @@ class RemoteZarrTree(ZarrTree):
         super().__init__(path)
         self._listed: dict[str, str] = {}
 
-    def _open(self, key: str) -> Any:
+    def _store(self) -> Any:
         mapper = self.path.system.get_mapper(self.path.key)
-        store = zarr.storage.FsspecStore.from_mapper(mapper, read_only=True)
-        return zarr.open(store, mode="r", path=key)
+        return zarr.storage.FsspecStore.from_mapper(mapper, read_only=True)
 
     def watch(self, key: str, array: Any) -> None:
         self._listed[key] = (self.path / key).version_of_folder()
