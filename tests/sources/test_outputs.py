@@ -1,7 +1,11 @@
+import datetime
 import os
 import shutil
+from decimal import Decimal
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -79,3 +83,28 @@ def test_a_files_result_must_fit_the_budget_or_go_to_a_file(pca, tmp_path):
         with pytest.raises(MemoryError, match="Pass out="):
             pca.inverse_transform(tmp_path / "z.npy")
         assert pca.inverse_transform(tmp_path / "z.npy", out=tmp_path / "x.npy").shape == X.shape
+
+
+def test_labels_keep_their_values_where_shards_differ_in_type(tmp_path):
+    day, hour = datetime.date(2020, 1, 2), datetime.datetime(2020, 1, 2, 5)
+    cases = {  # the first shard's value, the second's, and what is written
+        "same": ([1], [2], [1, 2]),
+        "code": ([1], ["007"], ["1", "007"]),
+        "empty": ([None], ["=a"], [None, "=a"]),
+        "narrow": (pa.array([1], "int8"), [300], [1, 300]),
+        "single": (pa.array([1], "float32"), [2.0**24 + 1], [1, 2**24 + 1]),
+        "gap": ([1], [0.5], [1, 0.5]),
+        "long": ([2**60 + 1], [0.5], [str(2**60 + 1), "0.5"]),
+        "exact": ([Decimal("0.10000000000000000001")], [0.5], ["0.10000000000000000001", "0.5"]),
+        "flag": ([True], [5], ["true", "5"]),
+        "time": ([day], [hour], ["2020-01-02", "2020-01-02 05:00:00.000000"]),
+    }
+    for i in range(2):
+        columns = {name: case[i] for name, case in cases.items()} | {"x": [2.0 * i]}
+        pq.write_table(pa.table(columns), tmp_path / f"part{i}.parquet")
+    source = lowdim.scan(tmp_path / "part*.parquet", labels=list(cases))
+    model = lowdim.PCA().fit(source)
+    found = pq.read_table(model.transform(source, out=tmp_path / "z.parquet")).to_pydict()
+    assert found == {name: case[2] for name, case in cases.items()} | {"pca0": [-1, 1]}
+    _, _, last = model.transform(source, out=tmp_path / "z.csv").read_text().splitlines()
+    assert last.startswith("""2,"007","'=a",300,16777217,""")

@@ -13,7 +13,7 @@ from lowdim.cli.inputs import Data, refuse
 from lowdim.passes.affine import FLOAT64
 from lowdim.sources import Source, as_source
 from lowdim.sources.arrays import FrameShard
-from lowdim.sources.outputs import check_output_path, make_output
+from lowdim.sources.outputs import check_output_path, check_result_path, make_output
 
 _TABLES = "scores", "loadings", "covariance", "correlation", "predictions", "output"
 _NO_ROWS = as_source(np.empty((0, 1)))
@@ -26,7 +26,7 @@ class Outputs:
         self._paths = {name: getattr(args, name) for name in named}
         self._given = {name: path for name, path in self._paths.items() if path is not None}
         targets = [
-            check_output_path(path, inputs, name in _TABLES and is_folder(path))
+            (check_result_path if name in _TABLES else check_output_path)(path, inputs)
             for name, path in self._given.items()
         ]
         for i, target in enumerate(targets):
@@ -92,7 +92,3 @@ class Outputs:
         if model._picked:
             values["columns"] = model._picked.columns
         return Summary(values, lines + [""] * bool(notes and summary is None) + notes)
-
-
-def is_folder(path: str) -> bool:
-    return Path(path).suffix.lower() == ".zarr"

@@ -17,12 +17,14 @@ import numpy as np
 
 from lowdim._config import format_bytes
 from lowdim.sources.arrays import Mapping, find_mapping
-from lowdim.sources.formats.writers import ENDINGS, Typed, Writer, ZarrWriter, writer_for
+from lowdim.sources.extras import require
+from lowdim.sources.formats.writers import Typed, Writer, ZarrWriter
 from lowdim.sources.remote import is_url, without_secrets
 from lowdim.sources.shard import Array
 from lowdim.sources.source import Source
 
 StrPath = str | os.PathLike[str]
+_ENDINGS = ".npy", ".parquet", ".csv", ".tsv", ".csv.gz", ".tsv.gz", ".zarr"
 
 
 def check_output_path(path: StrPath, inputs: Iterable[Path], is_folder: bool = False) -> Path:
@@ -45,6 +47,15 @@ def check_output_path(path: StrPath, inputs: Iterable[Path], is_folder: bool = F
         if target.is_relative_to(other.resolve()) or other.resolve().is_relative_to(target):
             raise ValueError(f"the output {path} overlaps the input {other}; choose another path")
     return target
+
+
+def check_result_path(path: StrPath, inputs: Iterable[Path]) -> Path:
+    """As `check_output_path`, for rows, whose format may be a folder."""
+    return check_output_path(path, inputs, is_folder=_ending(path) == ".zarr")
+
+
+def _ending(path: StrPath) -> str | None:
+    return next(filter(Path(path).name.lower().endswith, _ENDINGS), None)
 
 
 def _hidden_beside(target: Path) -> Path:
@@ -163,22 +174,20 @@ class NpyOutput:
 class EncodedOutput(NpyOutput):
     """Rows for a format that is written from first to last. They wait in a nameless file."""
 
-    def __init__(
-        self, shape: tuple[int, ...], dtype: np.dtype[Any], path: Path, writer: Writer
-    ) -> None:
-        super().__init__(shape, dtype, path)
+    def __init__(self, path: Path, writer: Writer) -> None:
+        super().__init__(writer.shape, writer.dtype, path)
         self._header, self._writer, self.closing_bytes = b"", writer, writer.memory
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
         with tempfile.TemporaryFile(dir=self._path.parent) as self._file:
             yield
-            self._file.seek(0)
             place = atomic_folder if isinstance(self._writer, ZarrWriter) else atomic_file
             with place(self._path) as draft:
-                self._writer.write(draft, self._pieces())
+                self._writer.write(draft, self._pieces)
 
     def _pieces(self) -> Iterator[Array]:
+        self._file.seek(0)
         step = self._writer.piece_rows
         for start in range(0, self.shape[0] or 1, step):
             content = self._file.read(min(step, self.shape[0] - start) * self._row_bytes)
@@ -210,15 +219,20 @@ def make_output(
     if dtype.kind != "f" and dtype != default:
         raise ValueError(f"the output must have a floating-point dtype, not {dtype}")
     if isinstance(out, str | os.PathLike):
-        ending = next((e for e in (".npy", *ENDINGS) if Path(out).name.lower().endswith(e)), None)
-        path = check_output_path(out, source.paths, is_folder=ending == ".zarr")
+        path, ending = check_result_path(out, source.paths), _ending(out)
         if ending is None:
-            raise ValueError(f"the output {out} must end in .npy, {', '.join(ENDINGS)}")
+            raise ValueError(f"the output {out} must end in {', '.join(_ENDINGS)}")
         if ending == ".npy":
             return NpyOutput(shape, dtype, path)
-        return EncodedOutput(
-            shape, dtype, path, writer_for(ending, path, shape, dtype, source, names)
-        )
+        if dtype.itemsize > 8:
+            raise ValueError(f"{path} cannot hold {dtype}; use float64, or an .npy file")
+        if ending == ".zarr":
+            return EncodedOutput(path, ZarrWriter(shape, dtype, path))
+        require("pyarrow", "parquet" if ending == ".parquet" else "csv", f"Writing {path}")
+        from lowdim.sources.formats.table_writers import ParquetWriter, TextWriter
+
+        kind = ParquetWriter if ending == ".parquet" else TextWriter
+        return EncodedOutput(path, kind(shape, dtype, source, names, ending))
     if out is not None:
         _check_output_array(out, shape, source)
     return ArrayOutput(shape, dtype, out)

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, TypedDict
 from lowdim.sources.extras import require
 from lowdim.sources.shard import Shard, check_matrix
 
+LABELS_KEY = b"lowdim.labels"  # in a Parquet file's metadata, so that numbers stay labels
+
 
 class ScanOptions(TypedDict, total=False):
     """The keywords of `scan`."""

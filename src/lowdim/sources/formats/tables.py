@@ -13,9 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lowdim.sources.formats import Options, check_labels, choose_key
+from lowdim.sources.formats import LABELS_KEY, Options, check_labels, choose_key
 from lowdim.sources.formats.pieces import DecodedShard, PieceAt
-from lowdim.sources.formats.writers import LABELS_KEY
 from lowdim.sources.shard import Array, Columns, pick
 
 Batches = Generator[Any, None, None]

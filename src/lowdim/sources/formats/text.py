@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 
 from lowdim.sources.files import FileShard, Layout, StoredShard
 from lowdim.sources.formats import Options, check_labels
+from lowdim.sources.formats.formulas import unescaped
 from lowdim.sources.formats.text_cells import Cells, Notation, Totals, find_head, lookalike_remedy
 from lowdim.sources.formats.text_rows import Irregular, NotANumber, Text, find_dialect
-from lowdim.sources.formats.writers import unescaped
 from lowdim.sources.scratch import Unpacked
 from lowdim.sources.shard import Array, Columns, Shard, Spans
 
