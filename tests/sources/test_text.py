@@ -132,3 +132,15 @@ def test_duckdb_loads_no_extensions(scan):
 def test_a_table_too_wide_for_the_budget_is_refused(scan):
     with lowdim.config(memory="16MiB"), pytest.raises(MemoryError, match="900 columns"):
         scan(("1," * 899 + "2\n") * 2000)
+
+
+def test_the_advised_footer_reaches_totals_above_empty_rows(scan):
+    content = CLEAN + "Total,299.25,55\n,,\n\n,,\n"
+    with pytest.raises(ValueError, match=r"line 5 .* footer=3 "):
+        scan(content)
+    assert_array_equal(rows_of(scan(content, footer=3)), VALUES)
+
+
+def test_an_empty_delimiter_is_refused(scan):
+    with pytest.raises(ValueError, match="delimiter must be a mark"):
+        scan(CLEAN, delimiter="")

@@ -48,9 +48,10 @@ class TextShard(StoredShard):
             self._load(Text(self.path, self.name, options, tidy=True), options)
         self._classify()
         if options.footer is None and self._totals.end_the_table():
+            line = self._dialect.line_of(self._totals.last_row)
             raise ValueError(
-                f"{self._place(self._totals.last_row)} seems to hold the totals of the rows above. "
-                "Pass footer=1 to leave it out, or footer=0 if it is data."
+                f"{self.name}, line {line} seems to hold the totals of the rows above. Pass "
+                f"footer={text.footer_from(line)} to leave it out, or footer=0 if it is data."
             )
 
     def _load(self, text: Text, options: Options) -> None:

@@ -81,6 +81,11 @@ class Text:
                     file.write(held.popleft().encode())
                 yield
 
+    def footer_from(self, line: int) -> int:
+        """The `footer` that leaves out a line, counted from 1, and all that follow."""
+        with self.lines("replace") as lines:
+            return sum(text != "\n" for text in itertools.islice(lines, line - 1, None))
+
     def drop_copy(self) -> None:
         self._copy = Unpacked()
 
@@ -169,6 +174,8 @@ def find_dialect(text: Text, options: Options) -> Dialect:
     text.plan(marks + 1)  # the sniffer too holds a vector of each column
     arguments: dict[str, Any] = {"all_varchar": True, "sample_size": _VECTOR_ROWS}
     if options.delimiter is not None:
+        if not (isinstance(options.delimiter, str) and options.delimiter):
+            raise ValueError(f"delimiter must be a mark such as ';', not {options.delimiter!r}")
         arguments["delim"] = "\t" if options.delimiter == r"\t" else options.delimiter
     if options.skip is not None:
         arguments["skip"] = options.skip
