@@ -35,6 +35,7 @@ from lowdim.cli import commands, main
         ("pca X.npy --drop :", "no columns"),
         ("pca pca.npz", "holds PCA"),
         ("transform X.npy X.npy z.npy", "not an .npz"),
+        ("transform X.npy pca.npz z.npy", "name the model first"),
         ("transform pca.npz X.npy z.npy --columns -3:", "expecting 25"),
         ("predict pca.npz X.npy z.npy", "has no predict"),
         ("inverse pca.npz X.npy z.npy", "25 columns for 2 components"),
@@ -56,6 +57,12 @@ def test_errors_are_brief_and_write_nothing(X, fail, command, message):
     np.save("y.npy", X[:, 0])
     lowdim.PCA(2).fit(X).save("pca.npz")
     assert message in fail(command)
+
+
+def test_a_damaged_archive_is_named(X, fail, tmp_path):
+    np.savez(path := tmp_path / "x.npz", X)
+    path.write_bytes(path.read_bytes().replace(b"PK\x01\x02", b"PK\x01\x03"))
+    assert "x.npz is damaged" in fail("info x.npz")
 
 
 def test_patterns_that_the_shell_expanded_do_no_harm(X, run, fail):

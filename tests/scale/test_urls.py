@@ -128,7 +128,7 @@ def test_workers_read_the_store(client, upload, options, tmp_path):
         assert_allclose(lowdim.StreamingCovariance().fit(source).mean_, X.mean(0, "f8"))
 
 
-def test_errors_never_quote_a_signed_address(monkeypatch):
+def test_errors_never_quote_a_signed_address(monkeypatch, capsys):
     url, content = f"http://me:{SECRET}@127.0.0.1/x.npy?signature={SECRET}", io.BytesIO()
     np.save(content, X)
 
@@ -144,7 +144,12 @@ def test_errors_never_quote_a_signed_address(monkeypatch):
         def cat_file(self, path, start, end):
             return content.getvalue()[start:end]
 
+        def du(self, path):
+            raise RuntimeError(path)
+
     monkeypatch.setattr("fsspec.core.url_to_fs", lambda url: (Store(), url))
+    assert main(["info", url]) == 1
+    assert capsys.readouterr().err == "lowdim: cannot read http://127.0.0.1/x.npy: RuntimeError\n"
     source = lowdim.scan(url)
     for Store.failure in (FileNotFoundError, RuntimeError):
         for fit in (lambda: lowdim.PCA().fit(source), lambda: lowdim.Ridge().fit(X, url)):

@@ -5,7 +5,7 @@ What only some commands use is imported inside them, so that the others do not w
 
 import contextlib
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +13,18 @@ import numpy as np
 
 import lowdim
 from lowdim._summaries.text import Summary, counted, feature_names, printable
-from lowdim.cli.inputs import Data, build, refuse
+from lowdim.cli.estimators import build, regression, shuffled
+from lowdim.cli.inputs import Data
 from lowdim.cli.opening import input_paths, is_model
-from lowdim.cli.options import READING
+from lowdim.cli.options import MISSING, READING, refuse
 from lowdim.cli.outputs import Outputs
 from lowdim.cli.panels import choose_panels
 from lowdim.passes.sweep import require_memory
 from lowdim.sources import Source
+from lowdim.sources.paths import matching_paths
 
 _OF_DATA = *READING, "columns", "drop"
-_MISSING = "missing", "missing_value"
 _OWN_TYPE = "to kept columns, which keep their type"
-_RIDGE_ALPHAS = np.logspace(-4, 8, 25)  # Python's default, as scikit-learn's, tries only three
 
 
 def info(args: Namespace) -> Summary:
@@ -39,12 +39,12 @@ def info(args: Namespace) -> Summary:
 
 
 def pca(args: Namespace) -> Summary:
-    options = "n_components", "standardize", "whiten", "solver", "tol", "random_state", *_MISSING
+    options = "n_components", "standardize", "whiten", "solver", "tol", "random_state", *MISSING
     model, paths = build(lowdim.PCA, args, options), input_paths(args)
     if is_model(paths[0]):
         needs_rows = (
             *_OF_DATA,
-            *_MISSING,
+            *MISSING,
             "scores",
             "sample_weight",
             "color",
@@ -83,7 +83,7 @@ def merge(args: Namespace) -> Summary:
 
 
 def regress(args: Namespace) -> Summary:
-    model, data = _regression(args), Data(args)
+    model, data = regression(args), Data(args)
     outputs = _fit(args, model, data)
     if args.predictions:
         model.predict(data.source, **outputs.options("predictions"))
@@ -149,64 +149,10 @@ def _fit(args: Namespace, model: Any, data: Data) -> Outputs:
     choose_panels(args, model, has_rows=True)
     # The progress outlives a failure to save the model.
     with model._checkpointing(args.checkpoint) if args.checkpoint else contextlib.nullcontext():
-        with _shuffled(args, model, len(data.source)):
+        with shuffled(args, model, len(data.source)):
             model.fit(data.source, data.y, **data.fit_options)
         outputs.save(model, data)
     return outputs
-
-
-@contextlib.contextmanager
-def _shuffled(args: Namespace, model: Any, n: int) -> Iterator[None]:
-    """Give `cv` a fold for each row during the fit, and keep those out of the saved model."""
-    if not getattr(args, "shuffle", None):
-        refuse(args, ["seed"], "without --shuffle")
-        yield
-        return
-    from lowdim.linear_model.folds import fold_count
-
-    count = fold_count(model.get_params().get("cv"))
-    if count is None:
-        raise ValueError("--shuffle does not apply without folds")
-    dtype = np.min_scalar_type(count)
-    require_memory(4 * dtype.itemsize * n, f"--shuffle for {n:,} rows")
-    if count <= n:  # else the fit explains
-        folds = np.tile(np.arange(count, dtype=dtype), -(-n // count))[:n]
-        np.random.default_rng(args.seed or 0).shuffle(folds)
-        model.set_params(cv=folds)
-    yield
-    model.set_params(cv=count)
-
-
-def _regression(args: Namespace) -> Any:
-    """One value of each penalty option fixes the model; none or several call for a choice."""
-    fixed, chosen = {
-        "ols": (lowdim.LinearRegression, None),
-        "ridge": (lowdim.Ridge, lowdim.RidgeCV),
-        "lasso": (lowdim.Lasso, lowdim.LassoCV),
-        "elastic-net": (lowdim.ElasticNet, lowdim.ElasticNetCV),
-        "pcr": (lowdim.PCR, None),
-    }[args.method]
-    if args.method != "elastic-net":
-        refuse(args, ["l1_ratio"], f"to --method {args.method}")
-    if chosen is None:
-        refuse(args, ["alpha"], f"to --method {args.method}")
-    if args.n_components is not None:
-        refuse(args, ["cv", "shuffle", "rule", "max_components"], "when -k fixes the components")
-    ratios = args.l1_ratio or []
-    params = {"l1_ratio": ratios if len(ratios) > 1 else ratios[0]} if ratios else {}
-    options = [
-        "n_components", "max_components", "cv", "rule", "eps", "tol", "max_iter", "standardize",
-        "positive", "fit_intercept", *_MISSING,
-    ]  # fmt: skip
-    if args.alpha and len(args.alpha) == 1 and len(ratios) <= 1:
-        refuse(args, ["cv", "rule", "eps"], "when --alpha fixes the penalty")
-        return build(fixed, args, options, alpha=args.alpha[0], **params)
-    if args.alpha:
-        refuse(args, ["eps"], "when --alpha lists the penalties")
-        params["alphas"] = args.alpha
-    elif args.method == "ridge":
-        params["alphas"] = _RIDGE_ALPHAS
-    return build(chosen or fixed, args, options, **params)
 
 
 def _pooled(args: Namespace) -> Any:
@@ -243,6 +189,8 @@ def _matrices(args: Namespace, outputs: Outputs, model: Any, data: Data | None) 
 
 
 def _apply(args: Namespace, method: str, output_width: Callable[[Any], int]) -> Summary:
+    if is_model(input_paths(args)[0]) and not is_model(matching_paths(args.saved)[0]):
+        raise ValueError(f"{args.saved} is not a saved model; name the model first, then the data")
     model = lowdim.load(args.saved)
     if not hasattr(model, method):
         raise ValueError(f"{args.saved} holds {type(model).__name__}, which has no {method}")

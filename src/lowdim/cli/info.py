@@ -29,8 +29,9 @@ Totals = tuple[Array, Array]  # as `Columns` has them; and the least, the larges
 def describe(source: Source, stats: bool, max_rows: int | None) -> Summary:
     (n, p), shards = source.shape, source.shards
     size = sum(map(_bytes_on_disk, set(source.paths)))
-    remote: dict[str, Any] = {str(s.path): s.path for s in shards if isinstance(s.path, RemotePath)}
-    size += sum(path.system.du(path.key) for path in remote.values())
+    paths: list[Any] = [shard.path for shard in shards]
+    remote = {path.key: path for path in paths if isinstance(path, RemotePath)}
+    size += sum(path.ask("du") for path in remote.values())
     values: dict[str, Any] = {
         "shards": [{"name": shard.name, "n_samples": shard.shape[0]} for shard in shards],
         "bytes": size,

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import inspect
 import re
 from pathlib import Path
 from typing import Any
@@ -187,18 +186,3 @@ def _vector(source: Source, flag: str) -> Array:
         return np.load(source.paths[0], mmap_mode="r")
     require_memory(16 * len(source), f"{flag} for {len(source):,} rows", "Give a 1-D .npy file. ")
     return source.read(0, len(source))[:, 0]
-
-
-def refuse(args: argparse.Namespace, names: Any, reason: str) -> None:
-    """An option that would have no effect is a mistake that the user should hear of."""
-    for name in names:
-        if getattr(args, name, None) is not None:
-            raise ValueError(f"{args.flags[name]} does not apply {reason}")
-
-
-def build(cls: Any, args: argparse.Namespace, names: Any, **params: Any) -> Any:
-    """An estimator, with those of the options `names` that were given."""
-    known = inspect.signature(cls).parameters
-    refuse(args, [name for name in names if name not in known], f"to {cls.__name__}")
-    given = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
-    return cls(**given | params)

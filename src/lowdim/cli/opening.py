@@ -38,8 +38,11 @@ def input_paths(args: argparse.Namespace) -> list[Path]:
 def is_model(path: Path) -> bool:
     if not path.is_file():
         return False
-    with path.open("rb") as file:
-        return zipfile.is_zipfile(file) and f"{HEADER_KEY}.npy" in zipfile.ZipFile(file).namelist()
+    try:
+        with path.open("rb") as file:
+            return f"{HEADER_KEY}.npy" in zipfile.ZipFile(file).namelist()
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeError):  # its reader will say why
+        return False
 
 
 def names_files(text: str) -> bool:

@@ -18,6 +18,7 @@ READING = (
     "dtype", "shape", "order", "offset", "key", "labels", "header", "skip", "delimiter", "decimal",
     "thousands", "encoding", "na_values", "footer",
 )  # fmt: skip
+MISSING = "missing", "missing_value"
 
 
 def components(text: str) -> int | float:
@@ -58,6 +59,13 @@ def row_limit(text: str) -> int | None:
     if text != "all" and not (text.isdigit() and int(text) >= 2):
         raise argparse.ArgumentTypeError(f"expected 'all' or a count of at least 2, not {text!r}")
     return None if text == "all" else int(text)
+
+
+def refuse(args: argparse.Namespace, names: Any, reason: str) -> None:
+    """An option that would have no effect is a mistake that the user should hear of."""
+    for name in names:
+        if getattr(args, name, None) is not None:
+            raise ValueError(f"{args.flags[name]} does not apply {reason}")
 
 
 def switch(group: Any, flag: str, help: str, **options: Any) -> None:

@@ -9,7 +9,8 @@ import numpy as np
 
 from lowdim._summaries import summarise
 from lowdim._summaries.text import Summary, listed, printable
-from lowdim.cli.inputs import Data, refuse
+from lowdim.cli.inputs import Data
+from lowdim.cli.options import refuse
 from lowdim.passes.affine import FLOAT64
 from lowdim.sources import Source, as_source
 from lowdim.sources.arrays import FrameShard

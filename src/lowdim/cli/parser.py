@@ -31,8 +31,9 @@ class _Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         """Without the usage, which would bury the cause."""
-        line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
-        self.exit(2, f"{self.prog}: {line}\nSee '{self.prog} --help'.\n")
+        from lowdim._summaries.text import printable
+
+        self.exit(2, f"{self.prog}: {printable(message)}\nSee '{self.prog} --help'.\n")
 
 
 def make_parser() -> Parser:
