@@ -99,6 +99,21 @@ def test_frames():
     assert_array_equal(read(source), [[1, 1], [0, 2]])
 
 
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Categorical([4, None, 6]),
+        pd.array([4, None, 6], "Int8"),
+        pd.arrays.SparseArray([4, np.nan, 6]),
+    ],
+)
+def test_pandas_never_chooses_a_common_type(column):
+    """It would cast a gap among categories to an integer, and warn of unlike sparse columns."""
+    for other in [1, 0, 3], pd.arrays.SparseArray([True, False, True]), column:
+        frame = pd.DataFrame({"a": column, "b": other})
+        assert_array_equal(read(scan(frame)), np.c_[[4, np.nan, 6], frame["b"].astype(float)])
+
+
 def test_changes_in_a_copy_on_write_map_count_and_survive(tmp_path):
     np.save(tmp_path / "a.npy", X)
     mapped = np.load(tmp_path / "a.npy", mmap_mode="c")

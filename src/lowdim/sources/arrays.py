@@ -29,7 +29,6 @@ from lowdim.sources.sparse import SparseShard
 # One page fault may map this much of a file.
 _HUGE_PAGE = 2 * 2**20
 _PIECE = 2**20
-_FEW_CELLS = 2**16
 
 
 class ArrayShard(Shard):
@@ -217,11 +216,9 @@ def object_shard(data: Any, name: str) -> Shard:
 def _frame_shard(frame: Any, name: str) -> Shard:
     """A pandas or Polars frame: a view where its columns share a type, and otherwise a copy."""
     labels, not_numeric, dtypes = np.asarray(frame.columns, object).tolist(), [], []
-    # Listing the types takes longer than a small fit, and only a view of one type is read-only.
-    is_small = hasattr(frame, "iloc") and len(frame) * len(labels) <= _FEW_CELLS
-    array = frame.to_numpy() if is_small else None
-    if array is None or array.flags.writeable:
-        array = frame.to_numpy() if len(set(frame.dtypes)) <= 1 else None
+    # Listing the types takes longer than a small fit, so pandas is first asked for what it knows.
+    has_one_type = getattr(frame, "_is_homogeneous_type", False) or len(set(frame.dtypes)) <= 1
+    array = frame.to_numpy() if has_one_type else None
     if array is None or array.dtype.kind not in "fiub":
         columns = [getattr(frame, "iloc", frame)[:, j].to_numpy() for j in range(len(labels))]
         numeric = {
