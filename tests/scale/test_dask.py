@@ -44,6 +44,19 @@ def test_a_small_array_is_fetched_once(monkeypatch):
     assert len(calls) == UNEVEN.npartitions
 
 
+def test_a_small_array_must_be_what_it_claims(monkeypatch):
+    monkeypatch.undo()
+    for change, meta, message in [
+        (lambda chunk: chunk[1:], X[:0], "should have shape"),
+        (lambda chunk: chunk[:, 1:], X[:0], "should have shape"),
+        (np.abs, np.empty((0, 0), "i8"), "claims to hold int64"),
+    ]:
+        lazy = da.from_array(X[:60], (30, -1)).map_blocks(change, meta=meta)
+        for array in lazy, lazy.persist():
+            with pytest.raises(ValueError, match=message):
+                lowdim.PCA().fit(array)
+
+
 @pytest.mark.parametrize("case", TALL, ids=name)
 def test_tall_fits_equal_those_of_arrays(case):
     assert_allclose(answer(case, UNEVEN, da.from_array(Y, 700)), answer(case, X, Y), atol=1e-10)

@@ -229,9 +229,13 @@ def fetched_if_small(data: Any) -> Any:
         return data
     graph = data.__dask_graph__()  # holds the chunks themselves, if they were persisted here
     chunks = [[graph.get(key) for key in row] for row in data.__dask_keys__()]
-    if not all(type(chunk) is np.ndarray for row in chunks for chunk in row):
-        return data.compute(scheduler=settings().client)
-    return np.concatenate([np.hstack(row) if len(row) > 1 else row[0] for row in chunks])
+    if all(type(chunk) is np.ndarray for row in chunks for chunk in row):
+        array = np.concatenate([np.hstack(row) if len(row) > 1 else row[0] for row in chunks])
+    else:
+        array = data.compute(scheduler=settings().client)
+    # If it is not what it claims to be, the reader of chunks will name the one at fault.
+    is_as_claimed = array.shape == data.shape and np.can_cast(array.dtype, data.dtype, "same_kind")
+    return array.astype(data.dtype, copy=False) if is_as_claimed else data
 
 
 def _small_bytes() -> int:
