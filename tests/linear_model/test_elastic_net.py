@@ -13,6 +13,7 @@ from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesS
 
 import lowdim
 from lowdim import ElasticNet, ElasticNetCV, Lasso, LassoCV, enet_path, lasso_path
+from lowdim.linear_model import working_set
 from lowdim.linear_model.subproblem import Subproblem
 from tests.reference import DATA, centred, duality_gap, needs_data, published, regression, table
 
@@ -114,6 +115,26 @@ def test_a_large_model_on_very_sparse_columns(l1_ratio):
     model = ElasticNet(3e-4, l1_ratio=l1_ratio).fit(X, y)
     assert np.count_nonzero(model.coef_) > 1000
     check_optimal(model, X.toarray(), y)
+
+
+@pytest.mark.parametrize("offset", [1e4, 1e5, 1e6])
+def test_a_lasso_within_tol_still_has_no_more_columns_than_rows(offset):
+    X = np.random.default_rng(0).normal(size=(40, 260)) + offset
+    model = Lasso(0.1, fit_intercept=False).fit(X, X[:, [0, 60, 70]] @ [1, -2, 3])
+    assert np.count_nonzero(model.coef_) <= len(X)
+
+
+def test_two_threads_share_one_path(monkeypatch):
+    (X, y), calls, solve = regression(150, 500), [], working_set._Walk.solve_by_halves
+    monkeypatch.setattr(
+        working_set._Walk, "solve_by_halves", lambda *given: calls.append(1) or solve(*given)
+    )
+    with lowdim.config(threads=2):
+        first, second = (enet_path(X, y, l1_ratio=0.02, alphas=30)[1] for _ in range(2))
+    assert calls
+    assert_array_equal(first, second)
+    with lowdim.config(threads=1):
+        assert_allclose(first, enet_path(X, y, l1_ratio=0.02, alphas=30)[1], atol=1e-9)
 
 
 def test_no_penalty_and_a_pure_ridge():

@@ -235,16 +235,19 @@ def solve_one(
     """One penalty. A small, easy problem ends before working sets would have begun."""
     options, p = design.options, design.data.p
     if (whole := design.on_all_columns(problem)) is not None:
-        start = np.zeros(p) if start is None else options.feasible(start, problem.columns)
+        coef = np.zeros(p) if start is None else options.feasible(start, problem.columns)
         allowed, penalty = options.tol * problem.y_squared, options.penalty(alpha, l1_ratio)
-        gap, spent = whole.solve(penalty, start, allowed, min(options.max_iter, _PATIENCE // 2))
-        if gap <= allowed and np.count_nonzero(start) <= len(problem.y):
-            whole.polish(penalty, start, 2)
-            gap = whole.solve(penalty, start, allowed, 1)[0]
-        if gap <= allowed:
-            intercepts = np.array([problem.y_mean - start @ problem.x_mean])
+        gap, spent = whole.solve(penalty, coef, allowed, min(options.max_iter, _PATIENCE // 2))
+        is_sparse = np.count_nonzero(coef) <= len(problem.y)
+        if gap <= allowed and is_sparse:
+            whole.polish(penalty, coef, 2)
+            gap = whole.solve(penalty, coef, allowed, 1)[0]
+        if gap > allowed:
+            start = coef
+        elif is_sparse or l1_ratio < 1:  # a lasso needs no more columns than rows
+            intercepts = np.array([problem.y_mean - coef @ problem.x_mean])
             return Path(
-                np.arange(p), start[None], intercepts, np.array([gap]), np.array([spent]), allowed
+                np.arange(p), coef[None], intercepts, np.array([gap]), np.array([spent]), allowed
             )
     starts = None if start is None else start[None]
     return solve_paths(design, [problem], np.array([alpha]), l1_ratio, starts)[0]
