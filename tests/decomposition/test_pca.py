@@ -100,6 +100,18 @@ def test_16_bit_products_serve_only_components_that_stand_out():
     assert fit(1) == (2, False)  # the sample was misled, and the pass noticed
 
 
+@pytest.mark.skipif(not INTEGER_PRODUCTS, reason="needs a CPU with VNNI")
+def test_16_bit_products_add_nothing_to_the_noise():
+    rng = np.random.default_rng(0)
+    X = 0.01 * rng.standard_normal((160_000, 96), "f4") + rng.standard_normal((160_000, 1), "f4")
+    exact = np.linalg.eigvalsh(np.cov(X.T))
+    pca = PCA(1).fit(X)
+    assert pca.residuals_[0] > 1e-5  # which shows that it was rounded
+    assert_allclose(pca.noise_variance_, exact[:-1].mean(), 4e-5)
+    faint = X * np.float32(2.0**-140)
+    assert_allclose(PCA(1).fit(faint).explained_variance_, exact[-1] * 2.0**-280, 1e-5)
+
+
 def test_few_distinct_values_whose_rounding_errors_do_not_average_out():
     rng = np.random.default_rng(0)
     flips = rng.random((200_000, 24)) < 2e-4

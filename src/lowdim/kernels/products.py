@@ -35,6 +35,7 @@ from lowdim.kernels.tiles import Array
 
 # No sum of products passes 2^31 if no column is longer than this, by the Cauchy-Schwarz inequality.
 WORD_NORM, _WORD_LARGEST = 46_000.0, 32_700.0
+_LARGEST_SCALE = 1e38
 _NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, 1024 + 512).astype(np.float32)
 
 
@@ -104,7 +105,7 @@ def round_strip(
         largest, other = where(a > largest, a, largest), where(b > other, b, other)
     store(scales, first, where(other > largest, other, largest))
     for j in range(first, first + lanes(tile)):
-        scale = min(WORD_NORM / math.sqrt(units[j]), _WORD_LARGEST / scales[j], 1e38)
+        scale = min(WORD_NORM / math.sqrt(units[j]), _WORD_LARGEST / scales[j], _LARGEST_SCALE)
         scales[j] = scale * (1.02 - 0.02 * dither)
         units[j] = 1 / np.float64(scales[j]) + 0.0 * units[j] if units[j] != 0 else 0.0
     scale, noise = load(scales, first, tile), (int(1024 * dither) + first) % 1024
@@ -114,6 +115,14 @@ def round_strip(
             load(tile, (r + 1, strip, 0), tile), scale, load(_NOISE, noise + r + 1, tile)
         )
         store(tile, (r // 2, strip, 0), pack_words(a, b))
+
+
+@inner
+def remove_rounding_bias(gram: Array, columns: int, count: int, units: Array) -> None:
+    """Rounding adds 1/6 of a squared unit a row, which unlike its other errors does not cancel."""
+    for j in range(columns):
+        if units[j] > 2 / _LARGEST_SCALE:  # or else the values may be far below one unit
+            gram[j, j] -= count / 6 * units[j] ** 2
 
 
 @inner

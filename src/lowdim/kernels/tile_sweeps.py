@@ -40,6 +40,7 @@ from lowdim.kernels.products import (
     add_paired_gram,
     balance_strip,
     pairs_pay,
+    remove_rounding_bias,
     round_strip,
 )
 from lowdim.kernels.tiles import Array, aligned_zeros, fill_tile, new_tile, upcoming
@@ -170,6 +171,7 @@ def sweep_rows(run: Run, work: Workspace, multiplies: bool, seed: float, earlier
                 for strip in range(strips):
                     round_strip(work.tile, count, strip, dither, work.terms, work.units)
                 add_gram(work.tile, -(-count // 2), work.units, work.gram, work.spare, ahead)
+                remove_rounding_bias(work.gram, work.n_features, count, work.units)
                 continue
             for strip in range(strips):
                 _ready_strip(work, count, strip, paired, dither)
