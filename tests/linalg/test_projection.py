@@ -18,6 +18,7 @@ def test_against_least_squares_whatever_the_basis(n, p, k):
     )
     assert_allclose(project(X, basis), expected, atol=1e-11)
     assert_allclose(project(X, awkward), expected, atol=1e-11)
+    assert_allclose(project(X, basis, out=np.empty((n, p))), expected, atol=1e-11)  # not by BLAS
 
 
 def test_one_row_one_axis_and_files(tmp_path):
@@ -33,6 +34,7 @@ def test_bad_input():
         (np.eye(3), np.eye(2), r"shape \(k, 3\)"),
         (np.eye(2), [[1, np.nan]], r"entry \(0, 1\)"),
         ([[1, np.inf]], [1, 0], "infinity in X, row 0, column 1"),
+        ([[1, 2], [1, np.nan]], [0, 0], "NaN in X, row 1, column 1"),
     ]:
         with pytest.raises(ValueError, match=message):
             project(X, basis)

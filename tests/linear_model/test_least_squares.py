@@ -188,6 +188,12 @@ def pcr(X, y, k):
     return coef @ axes, intercept
 
 
+def test_pcr_on_few_of_many_columns():
+    X, y = regression(500, 340)
+    X += X[:, :3] @ X[:3]  # so that Lanczos finds these at once
+    check(PCR(3, standardize=True).fit(X, y), pcr(X, y, 3))
+
+
 @pytest.mark.parametrize("shape", [(60, 9), (15, 50)])
 def test_pcr(shape):
     X, y = regression(*shape)
