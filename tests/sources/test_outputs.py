@@ -108,3 +108,16 @@ def test_labels_keep_their_values_where_shards_differ_in_type(tmp_path):
     assert found == {name: case[2] for name, case in cases.items()} | {"pca0": [-1, 1]}
     _, _, last = model.transform(source, out=tmp_path / "z.csv").read_text().splitlines()
     assert last.startswith("""2,"007","'=a",300,16777217,""")
+
+
+def test_long_labels_are_read_and_written_a_little_at_a_time(pca, tmp_path):
+    texts, rows = [f"{i:<4000}" for i in range(1500)], X[:1500]
+    table = pa.table({"text": texts, "row": pa.FixedSizeListArray.from_arrays(rows.ravel(), 30)})
+    pq.write_table(table, tmp_path / "x.parquet", write_batch_size=16)
+    with lowdim.config(memory="32MiB"):
+        source = lowdim.scan(tmp_path / "x.parquet")
+        assert max(batch.nbytes for batch in source.label_batches()) < 2**20
+        found = pq.ParquetFile(pca.transform(source, out=tmp_path / "z.parquet"))
+    assert found.num_row_groups >= 3
+    assert found.read()["text"].to_pylist() == texts
+    assert_allclose(found.read()["pca0"], pca.transform(rows)[:, 0], atol=1e-5)

@@ -18,6 +18,7 @@ from lowdim.sources.shard import Columns, Shard
 
 _BUFFER = 2**16
 _BATCH_ROWS = 2**16
+_TEXT_ROWS = 2**12
 _PAGE_ROWS = 20_000  # where Arrow's and Java's writers end a page, however few bytes it has
 _THREAD_BYTES = 2**23  # that Arrow's allocator keeps for each thread, as measured
 
@@ -63,13 +64,26 @@ class ParquetShard(TableShard):
         fewest = 1 if self._is_list else 1024  # since each column costs a call
         return min(max(piece_bytes() // (width * self.dtype.itemsize), fewest), _BATCH_ROWS)
 
+    def _label_rows(self, leaves: list[int]) -> int:
+        """For a batch. Text may be long, and a dictionary hides that from the stored sizes."""
+        row_bytes = (
+            sum(group.column(leaf).total_uncompressed_size for leaf in leaves) // group.num_rows
+            for group in self._groups()
+            if group.num_rows
+        )
+        kinds = {self._metadata.schema.column(leaf).physical_type for leaf in leaves}
+        most = _TEXT_ROWS if "BYTE_ARRAY" in kinds else _BATCH_ROWS
+        return min(piece_bytes() // (max(row_bytes, default=0) + 8 * len(leaves)) + 1, most)
+
     @contextlib.contextmanager
     def _opened(self, fields: list[int]) -> Iterator[Callable[[int], Batches]]:
         leaves = [leaf for j in fields for leaf in range(*self._leaves[j : j + 2])]
         rows = self._batch_rows(len(fields))
-        if self._is_list and fields == self._fields:
-            rows = self._batch_rows(4 * self.shape[1])  # each value has two levels beside it
         threads = self._shares_columns() or (_may_use_threads() and self._is_bulky(self.shape[1]))
+        if fields == self._label_fields:
+            rows, threads = self._label_rows(leaves), False
+        elif self._is_list:
+            rows = self._batch_rows(4 * self.shape[1])  # each value has two levels beside it
         is_alone = self._is_bulky(len(fields))
 
         def batches(group: int) -> Batches:

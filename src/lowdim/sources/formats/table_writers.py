@@ -24,7 +24,10 @@ from lowdim.sources.formats.label_types import (
     plain_labels,
 )
 from lowdim.sources.formats.writers import Pieces, Typed, Writer
+from lowdim.sources.shard import Array
 from lowdim.sources.source import Source, refuse_repeats
+
+_DICTIONARY = 2**16  # bytes; the hash table behind it takes some twenty times as many
 
 
 class _TypesDiffer(Exception):
@@ -63,6 +66,7 @@ class TableWriter(Writer):
 
     def write(self, draft: IO[bytes], pieces: Pieces) -> None:
         """Labels are read once, unless their types turn out to differ between batches."""
+        pa.default_memory_pool().release_unused()  # what the pass's readers left
         try:
             self._encode(draft, self._tables(pieces, _alike(plain_labels(self._source))))
         except _TypesDiffer:
@@ -76,19 +80,27 @@ class TableWriter(Writer):
             self._encode(draft, self._tables(pieces, labels))
 
     def _tables(self, pieces: Pieces, labels: Iterator[Any]) -> Iterator[Any]:
+        """One for each piece, or several where its labels are long, as whole documents are."""
         held: list[Any] = []
         label_count = len(self._source.label_names)
         for rows in pieces():
-            while label_count and sum(map(len, held)) < len(rows):
-                held.append(next(labels))
-            if held:
-                joined = pa.concat_tables(held)
-                columns, held = joined[: len(rows)].columns, [joined[len(rows) :]]
-            else:
-                columns = [pa.array([], pa.string())] * label_count
-            by_column = np.ascontiguousarray(rows.reshape(-1, len(self._dtypes)).T)
-            yield pa.table([*columns, *map(np.asarray, by_column, self._dtypes)], self._names)
+            if not (label_count and len(rows)):
+                yield self._table([pa.array([], pa.string())] * label_count, rows)
+                continue
+            while len(rows):
+                count, size = sum(map(len, held)), sum(table.nbytes for table in held)
+                while not count or (count < len(rows) and 2 * size < self.piece_bytes):
+                    held.append(next(labels))
+                    count, size = count + len(held[-1]), size + held[-1].nbytes
+                joined, count = pa.concat_tables(held), min(count, len(rows))
+                yield self._table(joined[:count].columns, rows[:count])
+                held, rows = [joined[count:]] * (count < len(joined)), rows[count:]
+                del joined
         collections.deque(labels, maxlen=0)  # lets the readers check that nothing changed
+
+    def _table(self, labels: list[Any], rows: Array) -> Any:
+        by_column = np.ascontiguousarray(rows.reshape(-1, len(self._dtypes)).T)
+        return pa.table([*labels, *map(np.asarray, by_column, self._dtypes)], self._names)
 
 
 class ParquetWriter(TableWriter):
@@ -109,9 +121,12 @@ class ParquetWriter(TableWriter):
             for table in tables:
                 if writer is None:
                     schema = table.schema.with_metadata({LABELS_KEY: json.dumps(labels)})
-                    writer = pyarrow.parquet.ParquetWriter(draft, schema, use_dictionary=labels)
+                    writer = pyarrow.parquet.ParquetWriter(
+                        draft, schema, use_dictionary=labels, dictionary_pagesize_limit=_DICTIONARY
+                    )
                     stack.enter_context(writer)
                 writer.write_table(table)
+                del table  # or it would stay while the next is read
 
 
 class TextWriter(TableWriter):

@@ -31,8 +31,8 @@ class Writer(abc.ABC):
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.shape, self.dtype = shape, dtype
         row_bytes = math.prod(shape[1:]) * dtype.itemsize
-        piece_bytes = min(self.piece_bytes, settings().memory // (2 * _COPIES))
-        self.piece_rows = max(min(piece_bytes // row_bytes, shape[0], 2**18), 1)
+        self.piece_bytes = min(self.piece_bytes, settings().memory // (2 * _COPIES))
+        self.piece_rows = max(min(self.piece_bytes // row_bytes, shape[0], 2**18), 1)
         self.memory = _COPIES * self.piece_rows * row_bytes
 
     @abc.abstractmethod
