@@ -144,3 +144,10 @@ def test_the_advised_footer_reaches_totals_above_empty_rows(scan):
 def test_an_empty_delimiter_is_refused(scan):
     with pytest.raises(ValueError, match="delimiter must be a mark"):
         scan(CLEAN, delimiter="")
+
+
+def test_long_text_counts_towards_the_budget_and_shortens_the_batches(scan):
+    content = "text,a\n" + f"{'w' * 2000},1.5\n" * 4500
+    with lowdim.config(memory="56MiB"), pytest.raises(MemoryError, match="needs 6"):
+        scan(content)
+    assert max(batch.nbytes for batch in scan(content).label_batches()) < 2**23 + 2**16

@@ -24,6 +24,7 @@ _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": 
 _LONGEST_LINE = 2**21
 _VECTOR_ROWS = 2048  # DuckDB makes this many at a time
 _BATCH_CELLS = 2**18
+_CELL_TEXT = 32  # enough for any number; longer text counts as several cells
 _THREAD_BYTES = 48 * 2**20  # the buffers of one of DuckDB's threads
 _CELL_BYTES = 128  # for each cell of a vector, in DuckDB, in Arrow and as a number
 _COLUMN_BYTES = 26 * 2**10  # however few the rows
@@ -46,7 +47,7 @@ class Text:
         self._encoding, self._copy = options.encoding or "utf-8", Unpacked()
         self._is_packed = path.suffix.lower() == ".gz"
         self.is_copied = tidy or bool(self._footer) or self._encoding.lower() != "utf-8"
-        self.threads = 1
+        self.threads, self.batch_rows = 1, _VECTOR_ROWS
         try:
             "".encode(self._encoding)
         except LookupError:
@@ -90,12 +91,14 @@ class Text:
         self._copy = Unpacked()
 
     def plan(self, width: int) -> None:
-        """Choose the threads for lines of so many fields, or refuse what cannot fit the budget."""
+        """Choose the threads and batches for lines of so many fields, or refuse what cannot fit."""
         with self.lines("replace") as lines:
             sizes = list(map(len, itertools.islice(lines, _VECTOR_ROWS)))
         is_short = len(sizes) < _VECTOR_ROWS
         size = sum(sizes) if is_short else self._path.stat().st_size * (1 + 9 * self._is_packed)
-        needed = min(_THREAD_BYTES, 16 * size) + len(sizes) * width * _CELL_BYTES
+        cells = max(width, sum(sizes) // (len(sizes) * _CELL_TEXT or 1))
+        self.batch_rows = max(_BATCH_CELLS // cells, _VECTOR_ROWS)
+        needed = min(_THREAD_BYTES, 16 * size) + len(sizes) * cells * _CELL_BYTES
         needed = max(needed, width * _COLUMN_BYTES)
         if needed > settings().memory:
             amount = format_bytes(needed)
@@ -150,7 +153,7 @@ class Dialect(NamedTuple):
     def batches(self, numbers: Container[int] = (), header: bool = False) -> Iterator[Any]:
         """Arrow batches, of strings outside the columns `numbers`. An empty cell is null."""
         with self._query(numbers, header=header) as result:
-            yield from result.to_arrow_reader(max(_BATCH_CELLS // self.width, _VECTOR_ROWS))
+            yield from result.to_arrow_reader(self.text.batch_rows)
 
     def first_rows(self, count: int, ragged: bool = False) -> list[list[str | None]]:
         """`ragged` pads short lines."""
