@@ -36,7 +36,10 @@ from lowdim.kernels.tiles import Array
 # No sum of products passes 2^31 if no column is longer than this, by the Cauchy-Schwarz inequality.
 WORD_NORM, _WORD_LARGEST = 46_000.0, 32_700.0
 _LARGEST_SCALE = 1e38
-_NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, 1024 + 512).astype(np.float32)
+# A cycle of evenly spaced values, shuffled. Its start is repeated so that a vector can wrap around.
+_CYCLE, _ROW_STEP = 1024, 17
+_SHUFFLE = np.random.default_rng(0).permutation(_CYCLE)
+_NOISE = np.resize((_SHUFFLE + 0.5) / _CYCLE - 0.5, _CYCLE + 2 * _ROW_STEP).astype(np.float32)
 
 
 @inner
@@ -95,6 +98,8 @@ def round_strip(
     """Pack a strip's rows, by pairs, into its first half. `units` is as in `balance_strip`.
 
     Noise of one unit goes in before the rounding, so that equal values round independently.
+    Each strip enters the cycle at random, and rows do not overlap in it. Otherwise slow signals
+    would meet the same noise in every column, and err by more than `solve` allows for.
     """
     first, zero = strip * lanes(tile), splat(0, tile)
     if count % 2:
@@ -108,12 +113,12 @@ def round_strip(
         scale = min(WORD_NORM / math.sqrt(units[j]), _WORD_LARGEST / scales[j], _LARGEST_SCALE)
         scales[j] = scale * (1.02 - 0.02 * dither)
         units[j] = 1 / np.float64(scales[j]) + 0.0 * units[j] if units[j] != 0 else 0.0
-    scale, noise = load(scales, first, tile), (int(1024 * dither) + first) % 1024
+    scale, entry = load(scales, first, tile), _SHUFFLE[(int(_CYCLE * dither) + strip) % _CYCLE]
     for r in range(0, count, 2):
-        a = multiply_add(load(tile, (r, strip, 0), tile), scale, load(_NOISE, noise + r, tile))
-        b = multiply_add(
-            load(tile, (r + 1, strip, 0), tile), scale, load(_NOISE, noise + r + 1, tile)
-        )
+        at = (entry + r * _ROW_STEP) & (_CYCLE - 1)
+        noise = load(_NOISE, at, tile), load(_NOISE, at + _ROW_STEP, tile)
+        a = multiply_add(load(tile, (r, strip, 0), tile), scale, noise[0])
+        b = multiply_add(load(tile, (r + 1, strip, 0), tile), scale, noise[1])
         store(tile, (r // 2, strip, 0), pack_words(a, b))
 
 
