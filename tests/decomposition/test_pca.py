@@ -112,6 +112,25 @@ def test_16_bit_products_add_nothing_to_the_noise():
     assert_allclose(PCA(1).fit(faint).explained_variance_, exact[-1] * 2.0**-280, 1e-5)
 
 
+def test_a_signal_that_settles_early_errs_no_more_than_is_reported():
+    """Few tiles hold its variance, so their rounding must cancel across the columns."""
+    rng = np.random.default_rng(0)
+    signal = np.r_[rng.standard_normal(3840), np.ones(156_160)]
+    X = np.outer(signal.astype("f4"), rng.uniform(1, 2, 96).astype("f4"))
+    with lowdim.config(threads=1):
+        pca = PCA(1).fit(X)
+    exact = X.var(axis=0, ddof=1, dtype=float).sum()
+    assert abs(pca.explained_variance_[0] - exact) < min(pca.residuals_[0], 1e-6 * exact)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_columns_whose_squares_underflow_float32_are_not_constant(standardize):
+    X = sample(20_000, 40, "f4")
+    X[:, : 20 if standardize else 40] *= np.float32(1e-30)
+    exact = np.linalg.eigvalsh((np.corrcoef if standardize else np.cov)(X.T))[::-1]
+    assert_allclose(PCA(2, standardize=standardize).fit(X).explained_variance_, exact[:2], 1e-5)
+
+
 def test_few_distinct_values_whose_rounding_errors_do_not_average_out():
     rng = np.random.default_rng(0)
     flips = rng.random((200_000, 24)) < 2e-4

@@ -227,6 +227,8 @@ def _gather(
 ) -> tuple[Moments, Rotated | None]:
     plan = plan_fit(rows, request, level, basis)
     moments = gather_moments(rows.source, _method(rows, level, basis), plan, rows.weights)
+    if level < _DOUBLE:
+        moments.check_underflow()
     if not rows.centred:
         uncentre(moments.array)
         # What that adds is exact only until the matrix is read out in float64.

@@ -87,3 +87,9 @@ class Moments:
     def check_finite(self) -> None:
         if not layout.is_finite(self.array):
             raise NotRepresentable("the sums of squares overflow float64; rescale the data")
+
+    def check_underflow(self) -> None:
+        """A column whose float32 products vanished would pass for a constant one."""
+        lost = -self.array[layout.DRIFT, : self.n_features]
+        if (lost > self.diagonal()).any():
+            raise NotRepresentable("the products underflow float32")
