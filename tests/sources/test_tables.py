@@ -182,3 +182,9 @@ def test_isomap_matches_and_names_columns(tmp_path):
     written = lowdim.scan(isomap.transform(frame[NAMES[::-1]], out=tmp_path / "z.parquet"))
     assert written.column_names == ["isomap0", "isomap1"]
     assert_array_equal(rows_of(written), isomap.transform(frame))
+
+
+def test_long_ids_beside_a_null_are_not_rounded(tmp_path):
+    ids = [2**62 + 1, None, 3]
+    pq.write_table(pa.table({"id": ids, "x": [1.0, 2, 3]}), tmp_path / "a.parquet", 2)
+    assert list(lowdim.scan(tmp_path / "a.parquet", labels="id").read_labels()["id"]) == ids

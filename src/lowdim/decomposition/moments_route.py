@@ -164,9 +164,8 @@ def _choose_level(rows: Rows, request: Request) -> tuple[int, _Basis | None]:
     if n < max((100 if may_round else 1000) * p, 50_000) or not rows.centred:
         # A sample would cost too much beside the pass. Few leading components are rarely small.
         asked = request.n_components or p
-        return _SINGLE if single and (
-            isinstance(asked, float) or asked <= p // 2
-        ) else _DOUBLE, None
+        is_few = isinstance(asked, float) or asked <= p // 2
+        return _SINGLE if single and is_few else _DOUBLE, None
 
     method, piece = Method(single=may_round), max(4 * p, 1024) // _SAMPLE_PIECES
     piece = min(piece, plan_moments(source, method).block_rows)

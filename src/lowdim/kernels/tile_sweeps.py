@@ -78,7 +78,7 @@ class Workspace(NamedTuple):
     sums: Floats
     squares: Floats
     terms: Array  # for paired or rounded products
-    units: Floats
+    units: Floats  # the tile's sums of squares, which those products replace by their scales
     n_features: int
 
 

@@ -211,7 +211,8 @@ def tile_adder(
         options = scratch[1] if by_columns else NO_WEIGHTS, sums if rounded else None
         finite = kernel(sums, as_kernel_input(rows), beside, weights, scratch[0], whole, *options)
         if finite:  # or else it is spoilt
-            (own if idle else idle).append(scratch)
+            keeper = own if idle else idle  # one outlives the job, and other threads' go with it
+            keeper.append(scratch)
         return finite
 
     return add

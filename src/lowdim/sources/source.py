@@ -94,11 +94,11 @@ class Source:
             return {}
         require("pyarrow", "arrow", "Reading labels")
         refuse_repeats(self.label_names, self.name, "read_labels")
-        parts: dict[str, list[Array]] = {name: [] for name in self.label_names}
+        parts: dict[str, list[Any]] = {name: [] for name in self.label_names}
         for batch in self.label_batches():
             for name, column in zip(self.label_names, batch.columns, strict=True):
-                parts[name].append(column.to_numpy(zero_copy_only=False))
-        return {name: np.concatenate(part or [np.empty(0)]) for name, part in parts.items()}
+                parts[name].append(column)
+        return {name: _joined(part) for name, part in parts.items()}
 
     def select(self, columns: Any) -> "Source":
         """Some of the columns, by a slice, a mask or their positions here."""
@@ -281,6 +281,15 @@ def _check_alike(shard: Shard, first: Shard) -> None:
             f"{shard.name} has the label columns {theirs}, but {first.name} has "
             f"{list(stored_shard(first).label_names)}"
         )
+
+
+def _joined(columns: list[Any]) -> Array:
+    """Arrow arrays as one. Nulls make floats of integers, unless that would round an ID."""
+    values = np.concatenate([c.to_numpy(zero_copy_only=False) for c in columns] or [np.empty(0)])
+    has_integers = any("int" in str(column.type) for column in columns)
+    if has_integers and values.dtype.kind == "f" and (abs(values) >= 2**53).any():
+        return np.array([value for column in columns for value in column.to_pylist()], object)
+    return values
 
 
 def refuse_repeats(names: Sequence[str], origin: str, user: str) -> None:
