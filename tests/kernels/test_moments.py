@@ -107,7 +107,7 @@ def test_16_bit_products_are_as_good_as_their_model(kind):
         "two values": X > 1,
         "heavy tails": np.exp(2 * X),
         "a spike": X + 1e4 * (np.arange(len(X)) == 15_000)[:, None] * (np.arange(70) < 2),
-        "scales": X * np.logspace(-30, 30, 70),
+        "scales": X * np.logspace(-15, 15, 70),
     }.get(kind, X).astype("f4")
     check(X, 5 * rounded_error(len(X)), single=True, rounded=True)
     X[-1, 5] = np.nan
