@@ -41,7 +41,6 @@ from lowdim.kernels.tile_sweeps import TILE_ROWS, Run, Workspace, sweep_columns,
 from lowdim.kernels.tiles import Array
 
 RUN_ROWS = 64 * 4 * TILE_ROWS
-_FIRST_RUN_ROWS = 16 * TILE_ROWS
 TILE_ROUNDING = 16 * 2.0**-52
 
 
@@ -99,11 +98,11 @@ def add_rows(
     work = Workspace(*scratch)
     p, shift = feature_count(moments), work.shift
     seed = moments[TOTALS, COUNT] if work.tile.itemsize == 4 and not whole else -1.0
-    stop = 0
+    stop, shortest = 0, TILE_ROWS * min(2 + p // 64, 16)  # each run ends with a visit to p^2 sums
     while stop < len(rows):
         # Runs double in length, so that only a short first one needs its own mean.
         start, seen = stop, int(moments[TOTALS, COUNT]) + stop
-        stop = min(start + min(max(seen, _FIRST_RUN_ROWS), RUN_ROWS), len(rows))
+        stop = min(start + min(max(seen, shortest), RUN_ROWS), len(rows))
         weight, heaviest = float(stop - start), start
         if len(weights):
             weight = 0.0

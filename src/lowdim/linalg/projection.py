@@ -61,10 +61,11 @@ def project(X: Any, basis: Any, *, out: Any = None, dtype: Any = None) -> Array:
 def _by_blas(rows: Array, axes: Array) -> Array | None:
     """None if a value is not finite or may overflow, for the full pass to find."""
     axes = axes.astype(rows.dtype, copy=False)
-    with np.errstate(all="ignore"), solver_threads(rows.size // 4096):
+    with np.errstate(all="ignore"), solver_threads(rows.size // 4096, wakes_at=64):
         coordinates = axes @ rows.T
         is_moderate = len(axes) and np.vdot(coordinates, coordinates) < np.inf
-        return coordinates.T @ axes if is_moderate else None
+        product = np.dot if len(axes) == 1 else np.matmul  # the faster of the two
+        return product(coordinates.T, axes) if is_moderate else None
 
 
 def _orthonormal_rows(basis: Array, p: int) -> Array:

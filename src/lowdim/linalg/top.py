@@ -298,11 +298,12 @@ def _lapack_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
         values, vectors, failed = scipy.linalg.lapack.dsyevd(matrix.T, 1, 1)
         if not failed:
             return values[::-1], vectors.T[::-1]
-    if size > 32 and count <= size // 6:
-        leading = size - count, size - 1
-        values, vectors = scipy.linalg.eigh(matrix.T, subset_by_index=leading, check_finite=False)
+    if size > 32 and 0 < count <= size // 6:
+        values, vectors, found, _, failed = scipy.linalg.lapack.dsyevr(
+            matrix.T, range="I", lower=1, il=size - count + 1, iu=size, lwork=64 * size
+        )
         # Bisection can come back short when the last eigenvalue wanted is repeated.
-        if len(values) == count:
-            return values[::-1], vectors.T[::-1]
+        if found == count and not failed:
+            return values[:count][::-1], vectors.T[::-1]
     values, vectors = scipy.linalg.eigh(matrix.T, driver="evd", check_finite=False)
     return values[::-1], vectors.T[::-1]
