@@ -127,6 +127,7 @@ class ParquetWriter(TableWriter):
                     stack.enter_context(writer)
                 writer.write_table(table)
                 del table  # or it would stay while the next is read
+                pa.default_memory_pool().release_unused()  # its allocator would hoard the pages
 
 
 class TextWriter(TableWriter):
