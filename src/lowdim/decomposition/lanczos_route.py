@@ -20,7 +20,7 @@ from lowdim.decomposition.wide import Pairs, TooMany, finish, fits
 from lowdim.linalg import ConvergenceWarning
 from lowdim.linalg.lanczos import Krylov
 from lowdim.linalg.operators import Product
-from lowdim.linalg.top import leading_eigenpairs
+from lowdim.linalg.top import lapack_eigenpairs
 from lowdim.passes.affine import FLOAT64
 from lowdim.passes.threads import Team
 from lowdim.sources.shard import Array
@@ -188,7 +188,7 @@ class _Search:
         side, operator = self.side, _Deflated(self.side, self.team, found.vectors)
         if sizes.capacity < k + 2 * sizes.width:  # a matrix hardly larger than the block
             matrix = operator.to_array()
-            values, vectors = (part[:k] for part in leading_eigenpairs(matrix, k))
+            values, vectors = (part[:k] for part in lapack_eigenpairs(matrix, k))
             rounding = self._rounding(values, abs(matrix - matrix.T).max())
             k = self._resolved(found, values, rounding)
             return self._pairs(found, values[:k], vectors[:k], np.zeros(k), rounding)

@@ -179,11 +179,10 @@ def _choose_level(rows: Rows, request: Request) -> tuple[int, _Basis | None]:
     spectrum = solve(sample, request._replace(ddof=0))
     if single:
         typical = spectrum.components**2 @ (sample.diagonal() / spectrum.scale**2) / sample.weight
-        for level, error in [(_ROUNDED, rounded_error(n)), (_SINGLE, single_error(n))]:
-            is_enough = _margin(p) * error * typical <= request.tol * spectrum.variances
-            if is_enough.all() and (may_round or level == _SINGLE):
-                return level, None
-        return _DOUBLE, None
+        spread, allowed = _margin(p) * typical, request.tol * spectrum.variances
+        if may_round and (spread * rounded_error(n) <= allowed).all():
+            return _ROUNDED, None
+        return _SINGLE if (spread * single_error(n) <= allowed).all() else _DOUBLE, None
     if is_accurate(spectrum._replace(errors=2 * spectrum.errors), request, strict=False):
         return _DOUBLE, None
     return _DOUBLE, _eigenbasis(sample, None)

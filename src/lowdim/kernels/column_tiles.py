@@ -27,7 +27,7 @@ from lowdim.kernels._simd import (
     transpose_square,
     where,
 )
-from lowdim.kernels.tiles import CACHE_LINE, Array, new_tile, write_in_order
+from lowdim.kernels.tiles import CACHE_LINE, Array, has_contiguous_columns, new_tile, write_in_order
 
 DEPTH = 512  # rows
 _SIDE = 4
@@ -37,11 +37,6 @@ _LANE_NUMBERS = np.arange(16, dtype=np.int32)
 @register_jitable
 def new_column_tile(columns: int, dtype: Any) -> Array:
     return new_tile(-(-columns // 16) * 16, DEPTH, dtype, False)
-
-
-@inner
-def is_column_major(rows: Array) -> bool:
-    return rows.strides[0] == rows.itemsize
 
 
 @inner
@@ -59,7 +54,7 @@ def fill_columns(
     """
     width = lanes(tile)
     strips, whole = -(-count // width), count // width
-    if is_column_major(rows):
+    if has_contiguous_columns(rows):
         for j in range(left, right):
             origin, place = shift[top + j], top + j - left
             # What is read next: the following column, or the first one's following rows.

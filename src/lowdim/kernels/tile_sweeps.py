@@ -25,7 +25,6 @@ from lowdim.kernels.column_tiles import (
     DEPTH,
     add_column_gram,
     fill_columns,
-    is_column_major,
     weigh_and_sum_columns,
 )
 from lowdim.kernels.moments import (
@@ -43,7 +42,14 @@ from lowdim.kernels.products import (
     remove_rounding_bias,
     round_strip,
 )
-from lowdim.kernels.tiles import Array, aligned_zeros, fill_tile, new_tile, upcoming
+from lowdim.kernels.tiles import (
+    Array,
+    aligned_zeros,
+    fill_tile,
+    has_contiguous_columns,
+    new_tile,
+    upcoming,
+)
 
 # A multiple of 3 and of every lane count. So many products of bytes sum exactly in float32.
 TILE_ROWS = 240
@@ -186,7 +192,7 @@ def sweep_columns(run: Run, work: Workspace, multiplies: bool, tile: Floats) -> 
     """As `sweep_rows`, through a column tile that has a spare column for the weights."""
     rows, p, given, zero = run.rows, work.n_features, run.rows.shape[1], np.intp(0)
     piece = DEPTH * rows.itemsize
-    stride = rows.strides[1] if is_column_major(rows) else piece
+    stride = rows.strides[1] if has_contiguous_columns(rows) else piece
     for first in range(run.start, run.stop, DEPTH):
         count = min(DEPTH, run.stop - first)
         fill_columns(rows, first, count, zero, given, work.shift, tile, zero)

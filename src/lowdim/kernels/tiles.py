@@ -61,6 +61,11 @@ def new_tile(rows: int, columns: int, dtype: Any, strip_major: bool) -> Array:
     return flat.reshape(rows, strips | 1, width)[:, :strips]
 
 
+@register_jitable
+def has_contiguous_columns(rows: Array) -> bool:
+    return rows.strides[0] == rows.itemsize
+
+
 @inner
 def fill_tile(rows: Array, start: int, count: int, shift: Array, tile: Array) -> None:
     """Set the first `count` rows of `tile` to `rows[start:start + count] - shift`.
@@ -77,7 +82,7 @@ def fill_tile(rows: Array, start: int, count: int, shift: Array, tile: Array) ->
                 for r in range(group, min(group + _GROUP_ROWS, count)):
                     values = load_first(rows, (start + r, j), tile, columns - j)
                     store(tile, (r, strip, 0), values - origin)
-    elif rows.strides[0] == rows.itemsize:
+    elif has_contiguous_columns(rows):
         _fill_from_columns(rows, start, count, shift, tile)
     else:
         for r in range(count):

@@ -276,7 +276,7 @@ def _check_memory(operator: Operator, vectors: int) -> None:
 def _by_lapack(operator: Operator, goal: Goal) -> Ritz:
     _check_memory(operator, 3 * operator.size)
     matrix = operator.to_array()
-    values, vectors = _lapack_eigenpairs(matrix, operator.size if goal.by_magnitude else goal.k)
+    values, vectors = lapack_eigenpairs(matrix, operator.size if goal.by_magnitude else goal.k)
     chosen = goal.order(values)[: goal.k]
     norm = max(abs(values).max(), np.linalg.norm(matrix, axis=0).max())
     return Ritz(values[chosen], np.ascontiguousarray(vectors[chosen]), norm, 1)
@@ -289,10 +289,11 @@ def leading_eigenpairs(matrix: Array, count: int, seed: Any = 0) -> tuple[Array,
         top = find_top(matrix, count, "largest", "lanczos", 1e-12, None, len(matrix) // 8, seed)
         if top.converged:
             return top.eigenvalues, top.eigenvectors.T
-    return _lapack_eigenpairs(matrix, count)
+    return lapack_eigenpairs(matrix, count)
 
 
-def _lapack_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
+def lapack_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
+    """As `leading_eigenpairs`, from the upper triangle alone."""
     size = len(matrix)
     if 0 < size <= 32:  # SciPy's wrapper would cost more than the work
         values, vectors, failed = scipy.linalg.lapack.dsyevd(matrix.T, 1, 1)

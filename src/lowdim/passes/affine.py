@@ -13,7 +13,7 @@ from lowdim.kernels import affine
 from lowdim.kernels._compile import compile_for, strided
 from lowdim.kernels._cpu import VECTOR_BYTES
 from lowdim.kernels.column_tiles import new_column_tile
-from lowdim.kernels.tiles import as_kernel_input, kernel_dtype, new_tile
+from lowdim.kernels.tiles import as_kernel_input, has_contiguous_columns, kernel_dtype, new_tile
 from lowdim.passes.sparse import minus_row
 from lowdim.passes.sweep import Blocks, Cost, blame_block, plan_sweep, require_memory, sweep
 from lowdim.sources import Source
@@ -100,7 +100,7 @@ class AffineMap:
 
     def apply(self, rows: Array, out: Array) -> bool:
         """Write the map of `rows` to the C-ordered `out`. False if it is not finite."""
-        by_columns = len(rows) >= 64 and self._suits_columns[rows.strides[0] == rows.itemsize]
+        by_columns = len(rows) >= 64 and self._suits_columns[has_contiguous_columns(rows)]
         idle = self._idle_scratch[by_columns]
         try:
             scratch = idle.pop()

@@ -16,7 +16,7 @@ from lowdim.kernels.column_tiles import new_column_tile
 from lowdim.kernels.sparse_moments import add_sparse_rows
 from lowdim.kernels.tile_sweeps import TILE_ROWS, new_workspace
 from lowdim.kernels.tiled_moments import add_rows
-from lowdim.kernels.tiles import as_kernel_input, kernel_dtype, new_tile
+from lowdim.kernels.tiles import as_kernel_input, has_contiguous_columns, kernel_dtype, new_tile
 from lowdim.passes.affine import FLOAT32, FLOAT64, AffineMap, is_kernel_dtype
 from lowdim.passes.columns import Tally, large_means
 from lowdim.passes.sparse import csr_arrays, csr_type, minus_row
@@ -206,7 +206,7 @@ def tile_adder(
             scratch = (own or idle).pop()
         except IndexError:
             scratch = tuple(new_workspace(p, tile)), new_column_tile((p + 1) * is_narrow, FLOAT64)
-        by_columns = is_narrow and (p <= _NARROW_ROWS or rows.strides[0] == rows.itemsize)
+        by_columns = is_narrow and (p <= _NARROW_ROWS or has_contiguous_columns(rows))
         kernel, sums = _tile_kernel(stored, tile, by_columns, rounded), moments.array
         options = scratch[1] if by_columns else NO_WEIGHTS, sums if rounded else None
         finite = kernel(sums, as_kernel_input(rows), beside, weights, scratch[0], whole, *options)
