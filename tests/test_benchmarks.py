@@ -2,7 +2,6 @@
 
 import re
 
-import numpy as np
 import pytest
 
 from benchmarks import compare, measures
@@ -18,8 +17,14 @@ def test_it_prints_times_ratios_and_errors(capsys, monkeypatch):
     assert re.search(r"scikit-learn +[\d.e+]+ \w+ +[\d.]+x", report)
 
 
-def test_memory_is_the_peak_of_the_job_without_its_input():
-    assert measures.memory_of(lambda X: (X + 1).sum())(np.ones(10**6)) == pytest.approx(8e6, 0.01)
+def test_memory_is_the_peak_of_the_job_without_its_input(python):
+    # In a process of its own, since other tests' threads would count too.
+    script = """
+        import numpy as np
+        from benchmarks import measures
+        print(measures.memory_of(lambda X: (X + 1).sum())(np.ones(10**6)))
+    """
+    assert int(python(script)) == pytest.approx(8e6, 0.01)
 
 
 def test_errors_at_the_level_of_rounding_are_all_equal():
